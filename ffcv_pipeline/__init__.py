@@ -1,0 +1,35 @@
+"""Fast, reproducible image loading for GPU training, compatible with FFCV's files and interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .loader import Loader
+    from .presets import ProgressiveResolution, imagenet_loader
+    from .profiling import profile
+    from .writer import DatasetWriter
+
+__version__ = "0.1.0"
+__all__ = ["DatasetWriter", "Loader", "ProgressiveResolution", "imagenet_loader", "profile"]
+
+# Exports are resolved on first use, so that commands with no use for torch do not spend seconds importing it.
+_HOMES = {
+    "DatasetWriter": "writer",
+    "Loader": "loader",
+    "ProgressiveResolution": "presets",
+    "imagenet_loader": "presets",
+    "profile": "profiling",
+}
+_SUBMODULES = ("errors", "fields", "loader", "pipeline", "reader", "transforms", "traversal_order", "writer")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in _SUBMODULES:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

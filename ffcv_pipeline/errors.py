@@ -1,0 +1,27 @@
+"""The errors that bad input raises. The command line prints them without a traceback."""
+
+__all__ = ["ConfigError", "DatasetError", "Error", "MissingExtraError", "PipelineError", "WriteError"]
+
+
+class Error(Exception):
+    """Something the user can put right. The message names the thing, the cause and the fix."""
+
+
+class DatasetError(Error, ValueError):
+    """A dataset file, or a source of images, is damaged or is not what it should be."""
+
+
+class WriteError(Error, RuntimeError):
+    """A dataset could not be written. The final name holds what it held before."""
+
+
+class PipelineError(Error, TypeError, ValueError):
+    """A pipeline cannot work as it is put together. FFCV raises either built-in type here, so this is both."""
+
+
+class ConfigError(Error, ValueError):
+    """A setting is unknown, out of range or at odds with the machine."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs an optional dependency."""
