@@ -1,0 +1,78 @@
+"""Fields of one number a sample."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..format import Tables
+from ._values import as_scalar
+from .base import BuiltinField, Field
+
+if TYPE_CHECKING:
+    from ..pipeline.operation import Operation
+
+__all__ = ["FloatField", "IntField"]
+
+
+class IntField(BuiltinField):
+    """A 64-bit signed integer."""
+
+    @property
+    def metadata_type(self) -> np.dtype:
+        return np.dtype("<i8")
+
+    @staticmethod
+    def from_binary(binary: np.ndarray) -> Field:
+        return IntField()
+
+    def get_decoder_class(self) -> type[Operation]:
+        from .decoders import IntDecoder
+
+        return IntDecoder
+
+    def _serialise(self, value: Any) -> tuple[int, None]:
+        if type(value) is not int:
+            value = as_scalar(value)
+            if isinstance(value, float) and not value.is_integer():
+                raise ValueError(f"{value} is not a whole number. Round it, or use a FloatField")
+            try:
+                value = int(value)
+            except (TypeError, ValueError):
+                raise TypeError(f"expected an integer, got {value!r:.60}") from None
+        if not -(1 << 63) <= value < 1 << 63:
+            raise ValueError(f"{value} does not fit in a signed 64-bit integer")
+        return value, None
+
+    def _deserialise(self, row: Any, tables: Tables) -> int:
+        return int(row)
+
+
+class FloatField(BuiltinField):
+    """A 64-bit floating-point number."""
+
+    @property
+    def metadata_type(self) -> np.dtype:
+        return np.dtype("<f8")
+
+    @staticmethod
+    def from_binary(binary: np.ndarray) -> Field:
+        return FloatField()
+
+    def get_decoder_class(self) -> type[Operation]:
+        from .decoders import FloatDecoder
+
+        return FloatDecoder
+
+    def _serialise(self, value: Any) -> tuple[float, None]:
+        if type(value) is not float:
+            value = as_scalar(value)
+            try:
+                value = float(value)
+            except (TypeError, ValueError):
+                raise TypeError(f"expected a real number, got {value!r:.60}") from None
+        return value, None
+
+    def _deserialise(self, row: Any, tables: Tables) -> float:
+        return float(row)

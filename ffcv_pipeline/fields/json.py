@@ -1,0 +1,48 @@
+"""The field for anything that JSON can express."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from ..format import Tables
+from ._values import as_array
+from .base import Field
+from .bytes import BytesField
+
+__all__ = ["JSONField"]
+
+
+class JSONField(BytesField):
+    """Stored as text. The loader yields its bytes, which `unpack` turns back into objects."""
+
+    @staticmethod
+    def from_binary(binary: np.ndarray) -> Field:
+        return JSONField()
+
+    @staticmethod
+    def unpack(batch: Any) -> Any:
+        """A list of objects from a batch, or one object from a row of it. Takes arrays and tensors."""
+        array = as_array(batch)
+        return _parse(array) if array.ndim == 1 else [_parse(row) for row in array]
+
+    def _serialise(self, value: Any) -> tuple[tuple[int, int], np.ndarray]:
+        return super()._serialise(json.dumps(value, default=_as_plain_value) + "\0")
+
+    def _deserialise(self, row: Any, tables: Tables) -> Any:
+        try:
+            return _parse(super()._deserialise(row, tables))
+        except RecursionError:
+            raise ValueError("its JSON is nested too deeply") from None
+
+
+def _parse(row: np.ndarray) -> Any:
+    return json.loads(row.tobytes().partition(b"\0")[0].decode())
+
+
+def _as_plain_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # arrays, tensors and NumPy's scalars
+        return value.tolist()
+    raise TypeError(f"JSON cannot express a value of type {type(value).__name__}")

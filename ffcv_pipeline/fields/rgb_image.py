@@ -1,0 +1,122 @@
+"""The field for colour images."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import ConfigError
+from ..format import Tables, jpeg_header
+from ..format.layout import IMAGE_METADATA, MODE_JPEG, MODE_RAW
+from . import _draws, _image_encoding
+from .base import BuiltinField, Field
+
+if TYPE_CHECKING:
+    from ..pipeline.operation import Operation
+
+__all__ = ["RGBImageField"]
+
+IMAGE_MODES = {"jpg": MODE_JPEG, "raw": MODE_RAW}
+_WRITE_MODES = ("raw", "jpg", "proportion", "smart")
+_LONGEST_SIDE = np.iinfo(IMAGE_METADATA["width"]).max
+
+
+class RGBImageField(BuiltinField):
+    """A PIL image or a uint8 array. Greyscale, palette and RGBA images are converted to RGB.
+
+    Args:
+        write_mode: "raw" stores pixels and "jpg" a JPEG. "proportion" stores a JPEG with probability
+            `compress_probability`, and "smart" does if the pixels would take more than `smart_threshold` bytes.
+        max_resolution: Images whose longer side exceeds this are shrunk to it, keeping their shape.
+        jpeg_quality: From 1 to 100.
+    """
+
+    _POINTER = "data_ptr"
+
+    def __init__(
+        self,
+        write_mode: str = "raw",
+        max_resolution: int | None = None,
+        smart_threshold: int | None = None,
+        jpeg_quality: int = 90,
+        compress_probability: float = 0.5,
+    ) -> None:
+        if write_mode not in _WRITE_MODES:
+            raise ConfigError(f"RGBImageField: write_mode is {write_mode!r}; use one of {', '.join(_WRITE_MODES)}.")
+        self.write_mode = write_mode
+        self.max_resolution = max_resolution
+        self.smart_threshold = smart_threshold
+        self.jpeg_quality = int(jpeg_quality)
+        self.proportion = compress_probability
+        if max_resolution is not None:
+            _check_range("max_resolution", max_resolution, 1, np.inf)
+        if write_mode != "raw":
+            _check_range("jpeg_quality", self.jpeg_quality, 1, 100)
+        if write_mode == "proportion":
+            _check_range("compress_probability", compress_probability, 0, 1)
+
+    @property
+    def metadata_type(self) -> np.dtype:
+        return IMAGE_METADATA
+
+    @staticmethod
+    def from_binary(binary: np.ndarray) -> Field:
+        return RGBImageField()
+
+    def get_decoder_class(self) -> type[Operation]:
+        from .decoders import SimpleRGBImageDecoder
+
+        return SimpleRGBImageDecoder
+
+    def _members(self) -> tuple[str, ...]:
+        return IMAGE_METADATA.names or ()
+
+    def _serialise(self, value: Any) -> tuple[tuple[int, int, int, int], np.ndarray]:
+        pixels = _image_encoding.shrink(_image_encoding.to_rgb(value), self.max_resolution)
+        height, width, _ = pixels.shape
+        if max(height, width) > _LONGEST_SIDE:
+            raise ValueError(f"{width} x {height} pixels is over {_LONGEST_SIDE:,} a side. Set a maximum resolution")
+        if self._compresses(pixels):
+            return (MODE_JPEG, width, height, 0), _image_encoding.encode_jpeg(pixels, self.jpeg_quality)
+        return (MODE_RAW, width, height, 0), pixels.reshape(-1)
+
+    def _compresses(self, pixels: np.ndarray) -> bool:
+        if self.write_mode == "proportion":
+            return _draws.uniform() < self.proportion
+        if self.write_mode == "smart":
+            return self.smart_threshold is not None and pixels.nbytes > self.smart_threshold
+        return self.write_mode == "jpg"
+
+    def _deserialise(self, row: Any, tables: Tables) -> np.ndarray:
+        data = tables.read_value(row["data_ptr"])
+        height, width = int(row["height"]), int(row["width"])
+        if row["mode"] == MODE_RAW:
+            return data.reshape(height, width, 3)
+        encoded = data.tobytes()
+        header = jpeg_header.parse(encoded)  # First, so that a false size takes no memory.
+        if header is None or (header.height, header.width) != (height, width):
+            raise ValueError(f"it is not a JPEG of {width} x {height} pixels")
+        pixels = _image_encoding.decode_rgb(data) if jpeg_header.END_OF_IMAGE in encoded else None
+        if pixels is None:
+            raise ValueError("its JPEG is damaged")
+        return pixels
+
+    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
+        stored = tables.allocations.owned_sizes(column["data_ptr"])
+        raw_size = column["height"].astype(np.int64)
+        raw_size *= column["width"]
+        raw_size *= 3
+        return {
+            "an unknown mode": column["mode"] > MODE_RAW,
+            "a side of no pixels": raw_size == 0,
+            "a pointer that is not in the allocation table": stored <= 0,
+            "a size that does not match its stored pixels": (column["mode"] == MODE_RAW) & (stored != raw_size),
+        }
+
+
+def _check_range(name: str, value: Any, low: float, high: float) -> None:
+    if not isinstance(value, Real) or not low <= float(value) <= high:
+        wanted = f"from {low} to {high}" if np.isfinite(high) else f"of at least {low}"
+        raise ConfigError(f"RGBImageField: {name} is {value!r}; give a number {wanted}.")

@@ -1,0 +1,6 @@
+"""What the bytes of a dataset file mean. docs/format.md describes them. Private to the package."""
+
+from .allocations import Allocations
+from .tables import Tables
+
+__all__ = ["Allocations", "Tables"]

@@ -1,0 +1,62 @@
+"""The structures of FFCV's file format, version 2: header, descriptors, metadata, pages, allocation table."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+import numpy as np
+
+VERSION = 2
+
+MIN_PAGE_SIZE = 1 << 21
+DEFAULT_PAGE_SIZE = 1 << 23
+MAX_PAGE_SIZE = 1 << 31
+NAME_LENGTH = 16
+ARGUMENTS_LENGTH = 1024
+
+HEADER = np.dtype(
+    [
+        ("version", "<u2"),
+        ("num_fields", "<u2"),
+        ("page_size", "<u4"),
+        ("num_samples", "<u8"),
+        ("alloc_table_ptr", "<u8"),  # 0 until the writer has finished
+    ]
+)
+DESCRIPTOR = np.dtype([("type_id", "u1"), ("name", "u1", NAME_LENGTH), ("arguments", "u1", ARGUMENTS_LENGTH)])
+ALLOCATION = np.dtype([("sample_id", "<u8"), ("ptr", "<u8"), ("size", "<u8")])
+
+IMAGE_METADATA = np.dtype([("mode", "u1"), ("width", "<u2"), ("height", "<u2"), ("data_ptr", "<u8")])
+BYTES_METADATA = np.dtype([("ptr", "<u8"), ("size", "<u8")])
+MODE_JPEG = 0
+MODE_RAW = 1
+
+
+class TypeId(IntEnum):
+    FLOAT = 0
+    INT = 1
+    RGB_IMAGE = 2
+    BYTES = 3
+    NDARRAY = 4
+    JSON = 5
+    TORCH_TENSOR = 6
+    CUSTOM = 255
+
+
+SCALAR_TYPES = (TypeId.FLOAT, TypeId.INT)  # These live in the metadata. Other built-in types store one value a sample.
+
+
+def is_page_size(size: int) -> bool:
+    return MIN_PAGE_SIZE <= size <= MAX_PAGE_SIZE and size & (size - 1) == 0
+
+
+def metadata_start(num_fields: int) -> int:
+    return HEADER.itemsize + num_fields * DESCRIPTOR.itemsize
+
+
+def row_type(field_types: Iterable[np.dtype]) -> np.dtype:
+    """One sample's metadata: the fields' own types, which stay packed, as members of an aligned struct."""
+    return np.dtype([(f"f{number}", field_type) for number, field_type in enumerate(field_types)], align=True)
+
+
+def round_up(offset: int, page_size: int) -> int:
+    return -(-offset // page_size) * page_size

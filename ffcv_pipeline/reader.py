@@ -1,0 +1,127 @@
+"""An open dataset file and its fields."""
+
+import operator
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from .errors import DatasetError
+from .fields import Field
+from .fields._types import FIELD_CLASSES, inherits
+from .fields.base import BuiltinField
+from .format import Tables, layout
+
+__all__ = ["Reader"]
+
+
+class Reader:
+    """Opens and checks a file. It has `len()` and `reader[i]`, so it serves as a torch `Dataset`.
+
+    Args:
+        fname: The file.
+        custom_handlers: The class of each custom field, by the field's name.
+
+    Attributes:
+        handlers: The fields, by name, in the order of a sample's tuple.
+        metadata: One row a sample, with a member for each field: `f0`, `f1` and so on.
+        alloc_table: The `sample_id`, `ptr` and `size` of each stored value, sorted by `ptr`.
+        class_names: What each label stands for, or None if the writer was not told.
+        settings: How the file was written. Empty for a file of FFCV's.
+    """
+
+    def __init__(self, fname: str | os.PathLike[str], custom_handlers: Mapping[str, type[Field]] | None = None) -> None:
+        self.file_name = fname
+        self.tables = tables = Tables(fname)
+        self.path = tables.path
+        self._absolute_path = os.path.abspath(self.path)
+        self._custom_handlers = dict(custom_handlers or {})
+
+        self.header = tables.header
+        self.num_samples = tables.num_samples
+        self.page_size = tables.page_size
+        self.field_descriptors = tables.descriptors
+        self.field_names = tables.field_names
+        self.num_fields = len(self.field_names)
+        self.alloc_table = tables.allocations.table
+        self.class_names = tables.description.class_names
+        self.settings = tables.description.settings
+
+        self.handlers = {name: self._make_handler(number) for number, name in enumerate(self.field_names)}
+        self.metadata_type = layout.row_type(handler.metadata_type for handler in self.handlers.values())
+        self.metadata = tables.read_metadata(self.metadata_type)
+        self._builtin = [self._as_builtin(handler) for handler in self.handlers.values()]
+        self._check_fields()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the contents: a copy of the file has the same one."""
+        return self.tables.fingerprint(self.metadata)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        """The sample's values, checked against their checksums. An image is an H x W x 3 RGB array."""
+        index = operator.index(index)
+        if not -self.num_samples <= index < self.num_samples:
+            raise IndexError(f"{self.path} has {self.num_samples:,} samples, so there is no sample {index}.")
+        return tuple(self._value(index % self.num_samples, number) for number in range(self.num_fields))
+
+    def __repr__(self) -> str:
+        return f"<Reader of {self.path}: {self.num_samples:,} samples of {', '.join(self.field_names)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (type(self), self._absolute_path, self._custom_handlers, self.fingerprint)
+
+    def _make_handler(self, number: int) -> Field:
+        name, arguments = self.field_names[number], self.field_descriptors[number]["arguments"]
+        if name in self._custom_handlers:
+            return self._custom_handlers[name].from_binary(arguments)
+        if self.tables.type_ids[number] == layout.TypeId.CUSTOM:
+            raise DatasetError(
+                f"{self.path}: {name!r} is a custom field. Give its class, as custom_fields={{{name!r}: TheClass}} "
+                "to a Loader or as custom_handlers to a Reader."
+            )
+        try:
+            return FIELD_CLASSES[self.tables.type_ids[number]].from_binary(arguments)
+        except ValueError as error:
+            raise self.tables.damaged(f"the description of its field {name!r} is damaged: {error}") from error
+
+    @staticmethod
+    def _as_builtin(handler: Field) -> BuiltinField | None:
+        """The handler, if built-in code stored its values or will read them."""
+        if isinstance(handler, BuiltinField) and (
+            inherits(handler, "encode") or inherits(handler, "get_decoder_class")
+        ):
+            return handler
+        return None
+
+    def _check_fields(self) -> None:
+        for number, handler in enumerate(self._builtin):
+            faults = handler._faults(self.metadata[f"f{number}"], self.tables) if handler else {}
+            for fault, samples in faults.items():
+                if samples.any():
+                    raise self.tables.sample_error(
+                        int(samples.argmax()), f"has {fault} in {self.field_names[number]!r}"
+                    )
+
+    def _value(self, sample_id: int, number: int) -> Any:
+        handler, row = self._builtin[number], self.metadata[f"f{number}"][sample_id]
+        if handler is None:
+            return row.copy()
+        try:
+            return handler._deserialise(row, self.tables)
+        except DatasetError:
+            raise
+        except ValueError as error:
+            problem = f"has an unreadable {self.field_names[number]!r}: {error}"
+            raise self.tables.sample_error(sample_id, problem) from error
+
+
+def _reopen(cls: type[Reader], path: str, custom_handlers: dict[str, type[Field]], fingerprint: str) -> Reader:
+    reader = cls.__new__(cls)
+    Reader.__init__(reader, path, custom_handlers)
+    if reader.fingerprint != fingerprint:
+        raise DatasetError(f"{path} has been replaced since this Reader opened it. Open it again.")
+    return reader

@@ -1,0 +1,5 @@
+"""Writing dataset files."""
+
+from .dataset_writer import DatasetWriter
+
+__all__ = ["DatasetWriter"]

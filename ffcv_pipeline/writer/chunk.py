@@ -1,0 +1,134 @@
+"""The workers' job: turning a run of samples into bytes that can go anywhere in the file."""
+
+import io
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..fields import _draws
+from ..format.extension import CHECKSUM, checksum
+from .schema import Schema
+
+_PLACEHOLDER = np.zeros(1, np.uint8)
+
+
+class SampleError(Exception):
+    """A sample does not suit the fields. The text finishes "Cannot write sample 7: ..."."""
+
+
+@dataclass
+class Chunk:
+    """Encoded samples. Their stored values lie end to end: `shared` bytes in the slot, then those of `overflow`.
+
+    An empty value takes up one byte, so that no two values share a pointer.
+    """
+
+    keys: list[tuple[int, ...]]  # each sample's key for random draws; empty unless there are custom fields
+    rows: np.ndarray  # the metadata as bytes, one row a sample, with pointers still 0
+    sizes: np.ndarray  # (samples, stored fields)
+    checksums: np.ndarray  # likewise
+    shared: int
+    overflow: bytearray
+    custom_values: list[bytes]  # a pickled list for each sample; empty unless there are custom fields
+
+    def pieces(self, slot: np.ndarray | None, start: int, end: int) -> Iterator[memoryview]:
+        if slot is not None and start < self.shared:
+            yield slot[start : min(end, self.shared)].data
+        if end > self.shared:
+            yield memoryview(self.overflow)[max(start - self.shared, 0) : end - self.shared]
+
+
+class ChunkEncoder:
+    """Collects one chunk. Values are copied at once, since a dataset may reuse its arrays.
+
+    `slot` is memory shared with the parent. What does not fit there travels through the pipe.
+    """
+
+    def __init__(self, schema: Schema, slot: np.ndarray | None) -> None:
+        self._schema, self._slot = schema, slot
+        self._keys: list[tuple[int, ...]] = []
+        self._columns: list[list[Any]] = [[] for _ in schema.portable]
+        self._sizes: list[int] = []
+        self._checksums: list[int] = []
+        self._custom_values: list[bytes] = []
+        self._shared = 0
+        self._overflow = bytearray()
+        self.count = 0
+
+    @property
+    def size(self) -> int:
+        return self._shared + len(self._overflow)
+
+    def add(self, sample: Any, key: tuple[int, ...]) -> None:
+        """Raises SampleError, and then has added nothing."""
+        schema = self._schema
+        try:
+            values = schema.values_of(sample)
+        except ValueError as error:
+            raise SampleError(str(error)) from None
+        _draws.current_sample.set(key)
+        encoded = []
+        for number, field in schema.portable.items():
+            try:
+                encoded.append(field._serialise(values[number]))
+            except (TypeError, ValueError, OverflowError, OSError) as error:  # Pillow decodes late, and raises OSError.
+                raise SampleError(f"field {schema.names[number]!r}: {error}") from error
+        if schema.custom:
+            self._custom_values.append(_pickle_custom(schema, [values[number] for number in schema.custom]))
+            self._keys.append(key)
+        for column, (row, stored) in zip(self._columns, encoded, strict=True):
+            column.append(row)
+            if stored is not None:
+                self._store(stored)
+        self.count += 1
+
+    def finish(self) -> Chunk:
+        schema = self._schema
+        rows = np.zeros(self.count, schema.row_type)
+        for (number, field), column in zip(schema.portable.items(), self._columns, strict=True):
+            rows[f"f{number}"] = np.array(column, field.metadata_type)
+        shape = self.count, len(schema.stored)
+        return Chunk(
+            self._keys,
+            rows.view(np.uint8),  # As bytes, because a copy of a struct need not keep its padding zero.
+            np.array(self._sizes, np.int64).reshape(shape),
+            np.array(self._checksums, CHECKSUM).reshape(shape),
+            self._shared,
+            self._overflow,
+            self._custom_values,
+        )
+
+    def _store(self, stored: np.ndarray) -> None:
+        self._sizes.append(len(stored))
+        self._checksums.append(checksum(stored.data))
+        if not len(stored):
+            stored = _PLACEHOLDER
+        end = self._shared + len(stored)
+        if self._slot is not None and end <= len(self._slot) and not self._overflow:
+            self._slot[self._shared : end] = stored
+            self._shared = end
+        else:
+            self._overflow += stored.data
+
+
+class _ValuePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and type(value) is torch.Tensor and value.layout == torch.strided:
+            # A row of a tensor would take the whole tensor's storage with it.
+            return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return NotImplemented
+
+
+def _pickle_custom(schema: Schema, values: list[Any]) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        _ValuePickler(buffer, 4).dump(values)  # Protocol 5 would keep a read-only array read-only.
+    except Exception as error:
+        names = ", ".join(repr(schema.names[number]) for number in schema.custom)
+        raise SampleError(f"the value of a custom field ({names}) must be picklable: {error}") from error
+    return buffer.getvalue()

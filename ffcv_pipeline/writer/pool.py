@@ -1,0 +1,187 @@
+"""Forked workers whose results come back in order. A failure or a death reaches the caller; no worker outlives it."""
+
+import ctypes
+import mmap
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, Self
+
+import cv2
+import numpy as np
+
+from ..errors import Error, WriteError
+
+_PR_SET_PDEATHSIG = 1
+_SECONDS_BETWEEN_CHECKS = 1.0
+_NO_MORE = object()
+
+# Runs in a worker. It keeps `progress[0]` at the place in the task that it has reached, for the report of its death.
+Work = Callable[[Any, memoryview], Any]
+
+
+class WorkerTraceback(Exception):
+    """Where in a worker the error arose."""
+
+
+@dataclass
+class _Worker:
+    process: BaseProcess
+    connection: Connection
+    progress: memoryview
+    number: int | None = None  # of the task in hand
+    task: Any = None
+
+
+class Pool:
+    """A context manager. Workers are forked, so `work` need not pickle; tasks and results must.
+
+    A worker has one task at a time. So it is always listening when the parent sends, and the two cannot block each
+    other however large the messages are.
+
+    Args:
+        describe: Names a task and a place in it, to finish "A worker died on ...".
+        close: File descriptors that the workers must not keep open.
+    """
+
+    def __init__(self, size: int, work: Work, describe: Callable[[Any, int], str], close: Iterable[int] = ()) -> None:
+        self._size, self._work, self._describe, self._close = size, work, describe, list(close)
+        self._workers: list[_Worker] = []
+
+    def __enter__(self) -> Self:
+        # OpenCV's threads do not survive a fork, and stopping them afterwards can hang. So they stop before it.
+        threads = cv2.getNumThreads()
+        cv2.setNumThreads(1)
+        try:
+            for _ in range(self._size):
+                self._start_worker()
+        except BaseException:
+            self.__exit__()
+            raise
+        finally:
+            cv2.setNumThreads(threads)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+        for worker in self._workers:
+            worker.process.join()
+            worker.process.close()
+            worker.connection.close()
+
+    def map(self, tasks: Iterable[Any], window: int) -> Iterator[tuple[Any, Any]]:
+        """Each task with its result. Task n + `window` is not drawn until the caller has done with result n."""
+        remaining = iter(tasks)
+        finished: dict[int, tuple[Any, Any]] = {}
+        sent = delivered = 0
+        while True:
+            for worker in self._workers:
+                if worker.number is None and sent < delivered + window:
+                    if (task := next(remaining, _NO_MORE)) is _NO_MORE:
+                        break
+                    self._send(worker, sent, task)
+                    sent += 1
+            if delivered == sent:
+                return
+            if delivered in finished:
+                yield finished.pop(delivered)
+                delivered += 1
+                finished.update(self._collect(timeout=0))
+            else:
+                finished.update(self._collect(timeout=_SECONDS_BETWEEN_CHECKS))
+
+    def _send(self, worker: _Worker, number: int, task: Any) -> None:
+        worker.number, worker.task, worker.progress[0] = number, task, 0
+        try:
+            worker.connection.send_bytes(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+        except OSError:
+            raise self._death(worker) from None
+
+    def _collect(self, timeout: float) -> Iterator[tuple[int, tuple[Any, Any]]]:
+        busy = [worker for worker in self._workers if worker.number is not None]
+        ready = wait([worker.connection for worker in busy], timeout)
+        for worker in busy:
+            if worker.connection in ready:
+                yield worker.number or 0, (worker.task, self._receive(worker))
+                worker.number = None
+            elif timeout and not ready and not worker.process.is_alive():  # Its own child may hold the pipe open.
+                raise self._death(worker)
+
+    def _receive(self, worker: _Worker) -> Any:
+        try:
+            result, error, trace = pickle.loads(worker.connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._death(worker) from None
+        if error is not None:
+            raise error from WorkerTraceback(f"\n{trace}")
+        return result
+
+    def _death(self, worker: _Worker) -> WriteError:
+        worker.process.join(_SECONDS_BETWEEN_CHECKS)
+        code = worker.process.exitcode or 0
+        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        hint = " If memory ran out, use fewer workers." if code == -signal.SIGKILL else ""
+        return WriteError(f"A writing worker {how} on {self._describe(worker.task, worker.progress[0])}.{hint}")
+
+    def _start_worker(self) -> None:
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        progress = memoryview(mmap.mmap(-1, 8)).cast("q")
+        process = context.Process(target=self._serve, args=(theirs, ours, progress, os.getpid()))
+        # Ctrl-C goes to the whole group, and is the parent's to handle. It is held back until the child ignores it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            process.start()
+            self._workers.append(_Worker(process, ours, progress))
+        finally:
+            theirs.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _serve(self, connection: Connection, parents_end: Connection, progress: memoryview, parent: int) -> None:
+        for inherited in (parents_end, *(worker.connection for worker in self._workers)):
+            inherited.close()
+        for descriptor in self._close:
+            os.close(descriptor)
+        _prepare_worker(parent, len(self._workers))
+        try:
+            while True:
+                connection.send_bytes(self._answer(pickle.loads(connection.recv_bytes()), progress))
+        except (EOFError, OSError):
+            return  # The parent has gone.
+
+    def _answer(self, task: Any, progress: memoryview) -> bytes:
+        try:
+            reply = self._work(task, progress), None, ""
+        except Error as error:
+            reply = None, error, traceback.format_exc()
+        except Exception as error:
+            failure = WriteError(f"Cannot write {self._describe(task, progress[0])}: {type(error).__name__}: {error}")
+            reply = None, failure, traceback.format_exc()
+        sys.stdout.flush()  # What the dataset printed would be lost when the worker is stopped.
+        return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+
+
+def _prepare_worker(parent: int, number: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+    if sys.platform == "linux":  # Elsewhere an orphan ends when it next uses its pipe.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+    # Left as they were forked, the generators would give every worker's samples the same random augmentations.
+    seed = int(np.random.SeedSequence([np.random.randint(1 << 31), number]).generate_state(1)[0])
+    np.random.seed(seed)
+    random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP hangs in the child of a process that has used it.
+        torch.default_generator.manual_seed(seed)

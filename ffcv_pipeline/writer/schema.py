@@ -1,0 +1,84 @@
+"""The fields of a file being written, and how a dataset's sample is matched to them."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConfigError
+from ..fields import Field, FloatField, IntField
+from ..fields._types import inherits, type_id_of
+from ..fields.base import BuiltinField
+from ..format import layout
+
+
+class Schema:
+    """`portable` fields become bytes in the workers. `custom` ones store offsets, so they are encoded by the parent.
+
+    Both map a field's number to the field.
+    """
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        if not isinstance(fields, Mapping) or not fields:
+            raise ConfigError("fields must be a dict such as {'image': RGBImageField(), 'label': IntField()}.")
+        for name, field in fields.items():
+            if isinstance(field, type) or not hasattr(field, "metadata_type"):
+                raise ConfigError(f"The field {name!r} is {field!r}. Give a Field object, such as IntField().")
+        self.names = list(fields)
+        self.fields = list(fields.values())
+        self.row_type = layout.row_type(field.metadata_type for field in self.fields)
+        if self.row_type.hasobject or self.row_type.itemsize == 0:
+            raise ConfigError(f"The fields' metadata types must be plain data of some size; got {self.row_type}.")
+        self.descriptors = np.zeros(len(fields), layout.DESCRIPTOR)
+        for descriptor, name, field in zip(self.descriptors, _stored_names(self.names), self.fields, strict=True):
+            descriptor["type_id"] = type_id_of(field)
+            descriptor["name"][: len(name)] = list(name)
+            descriptor["arguments"] = _arguments(name.decode(), field)
+
+        self.portable = {
+            number: field
+            for number, field in enumerate(self.fields)
+            if isinstance(field, BuiltinField) and inherits(field, "encode", "metadata_type")
+        }
+        self.custom = {number: field for number, field in enumerate(self.fields) if number not in self.portable}
+        self.stored = {n: field for n, field in self.portable.items() if not isinstance(field, IntField | FloatField)}
+
+    def values_of(self, sample: Any) -> Sequence[Any]:
+        """One value for each field, or ValueError."""
+        count = len(self.fields)
+        if isinstance(sample, tuple | list) and len(sample) == count:
+            return sample
+        if isinstance(sample, Mapping) and all(name in sample for name in self.names) and len(sample) == count:
+            return [sample[name] for name in self.names]
+        if count == 1 and not isinstance(sample, tuple):
+            return (sample,)
+        if isinstance(sample, Mapping) and all(name in sample for name in self.names):
+            return [sample[name] for name in self.names]
+        if getattr(sample, "shape", None) == (count,) and not self.stored:  # a row of a table of numbers
+            return list(sample)
+        given = f"{len(sample)} values" if isinstance(sample, tuple | list) else f"a bare {type(sample).__name__}"
+        if isinstance(sample, Mapping):
+            given = f"the keys {list(sample)}"
+        raise ValueError(f"expected a tuple of one value for each field ({', '.join(self.names)}), got {given}")
+
+
+def _stored_names(names: Iterable[str]) -> list[bytes]:
+    stored: list[bytes] = []
+    for name in names:
+        if not isinstance(name, str) or not name or not name.isascii() or "\0" in name:
+            raise ConfigError(f"{name!r} cannot name a field. Use 1 to {layout.NAME_LENGTH} ASCII characters.")
+        short = name[: layout.NAME_LENGTH]
+        if short.encode() in stored:
+            raise ConfigError(f"Two fields' names start with {short!r}, and the file keeps no more. Shorten them.")
+        if short != name:
+            warnings.warn(f"The field {name!r} will be called {short!r}: the file keeps no more.", stacklevel=4)
+        stored.append(short.encode())
+    return stored
+
+
+def _arguments(name: str, field: Field) -> np.ndarray:
+    data = np.frombuffer(np.asarray(field.to_binary()).tobytes(), np.uint8)
+    if len(data) != layout.ARGUMENTS_LENGTH:
+        raise ConfigError(f"to_binary() of the field {name!r} gave {len(data)} bytes. Return one element of ARG_TYPE.")
+    return data
