@@ -1,0 +1,50 @@
+"""Single instructions on 64-bit words that Python has no spelling for."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from .._jit import Code, primitive
+from .._jit.primitive import I64
+from .._jit.span import elements
+
+_BIT = ir.IntType(1)
+
+
+@primitive(types.int64)
+def big_endian_word(code: Code, data: Any, index: Any) -> Any:
+    """The eight bytes from `index`, the first of them in the highest place."""
+    pointer = code.builder.bitcast(elements(code, data, index, I64(8)), I64.as_pointer())
+    return code.builder.bswap(code.builder.load(pointer, align=1))
+
+
+@primitive(types.int64)
+def top_bits(code: Code, word: Any, count: Any) -> Any:
+    """The highest `count` bits, for a count from 1 to 64."""
+    return code.builder.lshr(word, code.builder.sub(I64(64), count))
+
+
+@primitive(types.int64)
+def trailing_zeros(code: Code, word: Any) -> Any:
+    """64 for a word of zero."""
+    return code.builder.cttz(word, _BIT(0))
+
+
+@primitive(types.int64)
+def count_ones(code: Code, word: Any) -> Any:
+    return code.builder.ctpop(word)
+
+
+@primitive(types.boolean)
+def seldom(code: Code, condition: Any) -> Any:
+    """The condition, with a hint to keep the code for its being true out of the way."""
+    return code.call("llvm.expect.i1", _BIT, condition, _BIT(0))
+
+
+@primitive(types.void)
+def prefetch(code: Code, address: Any) -> None:
+    """Start bringing an address into the cache. It need not be valid."""
+    word = ir.IntType(32)
+    pointer = code.builder.inttoptr(address, ir.IntType(8).as_pointer())
+    code.call("llvm.prefetch.p0", ir.VoidType(), pointer, word(0), word(2), word(1))

@@ -1,0 +1,101 @@
+"""The kernels that start a pipeline: from a stored value to one sample of a batch."""
+
+import numpy as np
+
+from .._jit import Span, carve, clear, copy, inline, routine, span_at
+from .filters import build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
+from .jpeg.idct import MCU_SIZE, Planes
+from .jpeg.region import Region, decode_region
+from .resize import carve_band, resize_planes, resize_rgb
+from .sample import DONE, UNSUPPORTED, Image, sample_kernel
+
+VALUE = np.dtype([("address", np.int64), ("size", np.int64)], align=True)
+# The caller guarantees that the crop is not empty and lies in the image, and that a raw image has all its bytes.
+_CROP_FIELDS = ("top", "left", "height", "width", "interpolation", "mirror")
+CROP = np.dtype([(name, np.int64) for name in _CROP_FIELDS], align=True)
+STORED_IMAGE = np.dtype(
+    [(name, np.int64) for name in ("address", "size", "is_raw", "image_height", "image_width", *_CROP_FIELDS)],
+    align=True,
+)
+_NARROWEST_JPEG = 5  # Below this libjpeg doubles chroma in another way.
+
+
+@sample_kernel(VALUE)
+def copy_value(source: Image, target: Image, value: np.record, constants: Span, scratch: Span) -> int:
+    """The value's bytes, padded with zeros."""
+    size = min(value.size, len(target.data))
+    copy(target.data, span_at(value.address, np.uint8, size), size)
+    clear(target.data + size, len(target.data) - size)
+    return DONE
+
+
+@sample_kernel(STORED_IMAGE)
+def decode_image(source: Image, target: Image, stored: np.record, constants: Span, scratch: Span) -> int:
+    """Decode, crop, resize and mirror."""
+    image = Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, 3)
+    return _resize_raw(image, target, stored, scratch) if stored.is_raw else _resize_jpeg(image, target, stored, scratch)
+
+
+@sample_kernel(CROP)
+def resize_crop(source: Image, target: Image, crop: np.record, constants: Span, scratch: Span) -> int:
+    """Crop, resize and mirror an RGB image."""
+    return _resize_raw(source, target, crop, scratch)
+
+
+@routine
+def _resize_raw(source: Image, target: Image, crop: np.record, space: Span) -> int:
+    stride = 3 * source.width
+    corner = source.data + (crop.top * stride + 3 * crop.left)
+    if crop.height == target.height and crop.width == target.width and not crop.mirror:
+        for y in range(target.height):
+            copy(target.data + 3 * y * target.width, corner + y * stride, 3 * target.width)
+        return DONE
+    kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
+    down, space = carve_filter(space, kind, crop.height, target.height)
+    across, space = carve_filter(space, kind, crop.width, target.width)
+    band, space = carve_band(space, 3 * crop.width, target.width)
+    if len(space) < 0:
+        return len(space)
+    build_filter(down, kind, 0, crop.height)
+    build_filter(across, kind, 0, crop.width)
+    resize_rgb(corner, stride, crop.width, down, across, crop.mirror != 0, band, target)
+    return DONE
+
+
+@inline
+def _mcus_under(start: int, length: int, image_length: int) -> tuple[int, int, int]:
+    """The MCUs along one axis that a crop and its neighbouring chroma lie in, and the chroma samples that they hold."""
+    first = max(start - 1, 0) // MCU_SIZE
+    after = (min(start + length + 1, image_length) + MCU_SIZE - 1) // MCU_SIZE
+    return first, after, (min(after * MCU_SIZE, image_length) + 1 - first * MCU_SIZE) // 2
+
+
+@inline
+def _resize_jpeg(jpeg: Image, target: Image, crop: np.record, space: Span) -> int:
+    if jpeg.width < _NARROWEST_JPEG:
+        return UNSUPPORTED
+    top, bottom, chroma_height = _mcus_under(crop.top, crop.height, jpeg.height)
+    left, right, chroma_width = _mcus_under(crop.left, crop.width, jpeg.width)
+    height, width = (bottom - top) * MCU_SIZE, (right - left) * MCU_SIZE
+    stride = ((width + 63) // 64 | 1) * 64  # An odd number of cache lines, as for a band.
+    luma, space = carve(space, np.uint8, height * stride)
+    chroma, space = carve(space, np.uint8, height // 2 * stride)
+    planes = Planes(luma, chroma, stride)
+    result = decode_region(jpeg.data, jpeg.height, jpeg.width, Region(top, left, bottom, right), planes, space)
+    if result != DONE:
+        return result
+
+    kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
+    down, space = carve_filter(space, kind, crop.height, target.height)
+    across, space = carve_filter(space, kind, crop.width, target.width)
+    chroma_down, space = carve_chroma_filter(space, down, chroma_height)
+    chroma_across, space = carve_chroma_filter(space, across, chroma_width)
+    band, space = carve_band(space, width, target.width)
+    if len(space) < 0:
+        return len(space)
+    build_filter(down, kind, crop.top - top * MCU_SIZE, crop.height)
+    build_filter(across, kind, crop.left - left * MCU_SIZE, crop.width)
+    build_chroma_filter(chroma_down, down, chroma_height)
+    build_chroma_filter(chroma_across, across, chroma_width)
+    resize_planes(planes, width, down, across, chroma_down, chroma_across, crop.mirror != 0, band, target)
+    return DONE

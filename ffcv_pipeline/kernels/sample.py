@@ -1,0 +1,81 @@
+"""What a per-sample kernel looks like, and the records through which it is called."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._jit import Native, Span, inline, record_at, span_at
+
+# A kernel's result. A negative one asks to be called again with that many more bytes of scratch space.
+DONE = 0
+UNSUPPORTED = 1  # A kind of JPEG that the kernel leaves to OpenCV.
+DAMAGED = 2
+
+# Where a batch of samples lies. A stride of 0 means one sample, at offset `address` in each worker's own memory.
+PLACE = np.dtype([(name, np.int64) for name in ("address", "stride", "size", "height", "width", "channels")])
+STEP = np.dtype(
+    [
+        ("kernel", np.int64),
+        ("source", PLACE),
+        ("target", PLACE),
+        ("parameters", np.int64),
+        ("constants", np.int64),
+        ("constants_size", np.int64),
+    ],
+    align=True,
+)
+# A worker's memory starts with the samples that pass from step to step. Kernels may use the rest as they like.
+WORKSPACE = np.dtype([("address", np.int64), ("size", np.int64), ("reserved", np.int64)], align=True)
+NO_PARAMETERS = np.dtype([("unused", np.uint8)])
+
+
+class Image(NamedTuple):
+    """One sample's bytes in C order. A sample that is not three-dimensional counts as one row of one channel."""
+
+    data: Span
+    height: int
+    width: int
+    channels: int
+
+
+class SampleKernel(Native):
+    """A compiled function of one sample, with the dtype of the parameters that it takes for each."""
+
+    parameters: np.dtype
+
+
+@inline
+def _image(place: np.record, slot: int, workspace: np.record) -> Image:
+    address = place.address + (slot * place.stride if place.stride else workspace.address)
+    return Image(span_at(address, np.uint8, place.size), place.height, place.width, place.channels)
+
+
+def sample_kernel(parameters: np.dtype = NO_PARAMETERS) -> Callable[[Callable[..., int]], SampleKernel]:
+    """Compile `kernel(source: Image, target: Image, parameters, constants: Span, scratch: Span) -> result`.
+
+    `parameters` is this sample's record; `constants` are bytes that the whole batch shares. Source and target never
+    overlap, and neither is padded. The kernel must fill the whole target, and scratch space arrives dirty.
+    """
+    row_size = parameters.itemsize
+
+    def decorate(function: Callable[..., int]) -> SampleKernel:
+        body = inline(function)
+
+        def entry(step_address: int, slot: int, workspace_address: int) -> int:
+            step, workspace = record_at(step_address, STEP), record_at(workspace_address, WORKSPACE)
+            return body(
+                _image(step.source, slot, workspace),
+                _image(step.target, slot, workspace),
+                record_at(step.parameters + slot * row_size, parameters),
+                span_at(step.constants, np.uint8, step.constants_size),
+                span_at(workspace.address + workspace.reserved, np.uint8, workspace.size - workspace.reserved),
+            )
+
+        # The name becomes the linker's symbol, which must differ from kernel to kernel.
+        entry.__module__, entry.__qualname__ = function.__module__, f"{function.__name__}_entry"
+        kernel = SampleKernel(entry, function)
+        kernel.parameters = parameters
+        return kernel
+
+    return decorate
