@@ -7,7 +7,6 @@ _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEGMENT_MARKERS = frozenset(range(0xC0, 0xFF)) - set(range(0xD0, 0xDA))
 _START_OF_SCAN = 0xDA
 _RESTART_INTERVAL = 0xDD
-BASELINE = 0xC0
 END_OF_IMAGE = b"\xff\xd9"
 
 
@@ -18,23 +17,25 @@ class JpegHeader(NamedTuple):
     width: int
     components: int
     restart_interval: int
+    has_junk: bool  # bytes between segments, which decoders pass over with a complaint
 
 
 def parse(data: bytes) -> JpegHeader | None:
-    """None unless `data` starts with a JPEG's headers, up to its first scan. Junk between segments is passed over."""
+    """None unless `data` starts with a JPEG's headers, up to its first scan."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    frame, restart_interval, position = None, 0, 2
+    frame, restart_interval, position, in_segments = None, 0, 2, 2
     while 0 <= (position := data.find(b"\xff", position)) <= len(data) - 10:
         marker, length = struct.unpack_from(">BH", data, position + 1)
         if marker not in _SEGMENT_MARKERS:
             position += 1
             continue
         if marker == _START_OF_SCAN:
-            return JpegHeader._make((*frame, restart_interval)) if frame else None
+            return JpegHeader._make((*frame, restart_interval, position != in_segments)) if frame else None
         if marker in _FRAME_MARKERS:
             frame = frame or (marker, *struct.unpack_from(">BHHB", data, position + 4))
         elif marker == _RESTART_INTERVAL:
             (restart_interval,) = struct.unpack_from(">H", data, position + 4)
         position += 2 + length
+        in_segments += 2 + length
     return None

@@ -159,6 +159,7 @@ class Pool:
             return  # The parent has gone.
 
     def _answer(self, task: Any, progress: memoryview) -> bytes:
+        reply: tuple[Any, Error | None, str]
         try:
             reply = self._work(task, progress), None, ""
         except Error as error:

@@ -31,10 +31,10 @@ class Schema:
         if self.row_type.hasobject or self.row_type.itemsize == 0:
             raise ConfigError(f"The fields' metadata types must be plain data of some size; got {self.row_type}.")
         self.descriptors = np.zeros(len(fields), layout.DESCRIPTOR)
-        for descriptor, name, field in zip(self.descriptors, _stored_names(self.names), self.fields, strict=True):
+        for descriptor, stored, field in zip(self.descriptors, _stored_names(self.names), self.fields, strict=True):
             descriptor["type_id"] = type_id_of(field)
-            descriptor["name"][: len(name)] = list(name)
-            descriptor["arguments"] = _arguments(name.decode(), field)
+            descriptor["name"][: len(stored)] = list(stored)
+            descriptor["arguments"] = _arguments(stored.decode(), field)
 
         self.portable = {
             number: field

@@ -1,0 +1,74 @@
+"""`ffcv-pipeline info`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ._output import counted, say
+
+_SKIPPED_SHOWN = 10
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A dataset file, ours or FFCV's.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+) -> None:
+    """Describe a dataset file."""
+    from ..inspection.summary import summarise
+
+    summary = summarise(file)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    rows = list(_rows(summary))
+    width = max(len(title) for title, _ in rows)
+    for title, value in rows:
+        say(f"{title:<{width}}  {value}")
+
+
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from rich.filesize import decimal
+
+    from ..sources.names import some
+
+    yield "file", summary["path"]
+    yield "size", f"{decimal(summary['size_bytes'])}, in pages of {summary['page_size'] >> 20} MiB"
+    yield "samples", f"{summary['num_samples']:,}"
+    for name, field in summary["fields"].items():
+        yield f"field {name}", ", ".join([field["type"], *_details(field)])
+    if summary["class_names"] is not None:
+        yield "classes", f"{summary['num_classes']:,}: {some(summary['class_names'])}"
+    if summary["settings"]:
+        yield "settings", ", ".join(_flattened(summary["settings"]))
+    yield "checksums", "yes" if summary["checksums"] else "none (written by FFCV)"
+    if summary["checksums"]:
+        yield "skipped", counted(summary["skipped"], "bad image")
+    for entry in summary["skipped_files"][:_SKIPPED_SHOWN]:
+        yield "", f"{entry['name']}: {entry['reason']}"
+    if summary["skipped"] > _SKIPPED_SHOWN:
+        yield "", "--json lists them all"
+
+
+def _details(field: dict[str, Any]) -> Iterator[str]:
+    if "jpeg" in field:
+        markers = {True: " with restart markers", False: " without restart markers", None: ""}
+        yield f"{field['jpeg']:,} JPEG{markers[field['restart_markers']]}"
+        yield f"{field['raw']:,} raw"
+        yield "{} to {} px wide, {} to {} px high".format(*field["width"], *field["height"])
+    if "shape" in field:
+        yield f"{field['dtype']}, shape {tuple(field['shape'])}"
+    if "longest" in field:
+        yield f"up to {counted(field['longest'], 'byte')}"
+    if "min" in field:
+        yield f"{field['min']} to {field['max']}"
+
+
+def _flattened(settings: dict[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if name == "fields" and isinstance(value, dict):
+            yield from (f"{field}: {json.dumps(own)}" for field, own in value.items())
+        elif name != "source_signature":
+            yield f"{name}={value}"

@@ -1,0 +1,15 @@
+"""Opening a file as far as that is possible without the user's classes."""
+
+import os
+
+from ..format import Tables
+from ..format.layout import TypeId
+from ..reader import Reader
+
+
+def open_file(path: str | os.PathLike[str]) -> tuple[Tables, Reader | None]:
+    """There is no reader for a file with custom fields: their classes decide where each column of metadata lies."""
+    if TypeId.CUSTOM in Tables(path).type_ids:
+        return Tables(path), None
+    reader = Reader(path)
+    return reader.tables, reader

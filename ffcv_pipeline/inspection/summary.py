@@ -1,0 +1,62 @@
+"""What `ffcv-pipeline info` says about a file."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ..fields import BytesField, Field, FloatField, IntField, NDArrayField, RGBImageField
+from ..fields._types import FIELD_CLASSES
+from ..format import Tables, jpeg_header, layout
+from .opening import open_file
+
+_BYTES_FOR_A_JPEG_HEADER = 1 << 16
+
+
+def summarise(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Plain values that JSON can express."""
+    tables, reader = open_file(path)
+    fields: dict[str, dict[str, Any]] = {}
+    for number, (name, type_id) in enumerate(zip(tables.field_names, tables.type_ids, strict=True)):
+        fields[name] = {"type": FIELD_CLASSES[type_id].__name__ if type_id in FIELD_CLASSES else "custom"}
+        if reader:
+            fields[name] |= _details(reader.handlers[name], reader.metadata[f"f{number}"], tables)
+    description = tables.description
+    return {
+        "path": tables.path,
+        "size_bytes": tables.size,
+        "format_version": layout.VERSION,
+        "page_size": tables.page_size,
+        "num_samples": tables.num_samples,
+        "fields": fields,
+        "num_classes": None if description.class_names is None else len(description.class_names),
+        "class_names": description.class_names,
+        "settings": description.settings,
+        "checksums": tables.checksums is not None,
+        "fingerprint": reader.fingerprint if reader else None,
+        "skipped": len(description.skipped),
+        "skipped_files": [{"name": name, "reason": reason} for name, reason in description.skipped],
+    }
+
+
+def _details(field: Field, column: np.ndarray, tables: Tables) -> dict[str, Any]:
+    if isinstance(field, RGBImageField):
+        jpegs = column["data_ptr"][column["mode"] == layout.MODE_JPEG]
+        return {
+            "jpeg": len(jpegs),
+            "raw": len(column) - len(jpegs),
+            "restart_markers": _has_restart_markers(tables, int(jpegs[0])) if len(jpegs) else None,
+            **{side: [int(column[side].min()), int(column[side].max())] for side in ("width", "height")},
+        }
+    if isinstance(field, NDArrayField):
+        return {"dtype": str(field.dtype), "shape": list(field.shape)}
+    if isinstance(field, BytesField):
+        return {"longest": int(column["size"].max())}
+    if isinstance(field, IntField | FloatField) and len(finite := column[np.isfinite(column)]):
+        return {"min": finite.min().item(), "max": finite.max().item()}
+    return {}
+
+
+def _has_restart_markers(tables: Tables, pointer: int) -> bool | None:
+    header = jpeg_header.parse(tables.read(pointer, min(_BYTES_FOR_A_JPEG_HEADER, tables.size - pointer)).tobytes())
+    return None if header is None else header.restart_interval > 0

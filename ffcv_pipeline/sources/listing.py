@@ -1,0 +1,112 @@
+"""What every layout boils down to: images in source order, their classes, and a way to get their bytes."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Extent(NamedTuple):
+    """Bytes that a worker reads for itself: a whole file, or a member of an archive."""
+
+    path: str
+    offset: int = 0
+    size: int | None = None
+
+
+Content = Extent | bytes
+
+
+def read(content: Content) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    descriptor = os.open(content.path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe would otherwise wait.
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError("not a regular file")
+        return os.pread(descriptor, status.st_size if content.size is None else content.size, content.offset)
+    finally:
+        os.close(descriptor)
+
+
+class Images(ABC):
+    """The images of one split, in source order.
+
+    Attributes:
+        names: Relative to the source, so that the written file is the same wherever the source lies.
+        sizes: Byte counts that would change if the source did.
+        modified: When any of it last changed, in nanoseconds.
+    """
+
+    names: list[str]
+    sizes: np.ndarray
+    modified: int
+
+    @abstractmethod
+    def where(self, index: int) -> str:
+        """The image as the user would look for it."""
+
+    @abstractmethod
+    def fetch(self, chosen: np.ndarray, shuffle: np.random.Generator | None) -> Iterator[tuple[int, Content]]:
+        """Each of the ascending indices `chosen` with its content, in that order unless they are to be shuffled."""
+
+    def probe(self, chosen: np.ndarray, count: int) -> Iterator[tuple[int, Content]]:
+        """A cheap selection of about `count` that stands for `chosen`. It is the same every time."""
+        picks = np.random.default_rng(0).choice(len(chosen), min(count, len(chosen)), replace=False)
+        return self.fetch(chosen[np.sort(picks)], None)
+
+
+class SeekableImages(Images):
+    """Images that can be read in any order, which allows a full shuffle."""
+
+    @abstractmethod
+    def extent(self, index: int) -> Extent: ...
+
+    def fetch(self, chosen: np.ndarray, shuffle: np.random.Generator | None) -> Iterator[tuple[int, Content]]:
+        for index in map(int, chosen if shuffle is None else shuffle.permutation(chosen)):
+            yield index, self.extent(index)
+
+
+@dataclass
+class Classes:
+    """A label is a place in `names`. `aliases` holds other names by which a class can be asked for."""
+
+    names: list[str]
+    aliases: dict[str, int] = field(default_factory=dict)
+
+    def labels(self) -> dict[str, int]:
+        return self.aliases | {name: label for label, name in enumerate(self.names)}
+
+
+@dataclass
+class Listing:
+    """One split. `labels` refer to `classes`, which are this split's own until `selection` has matched them."""
+
+    images: Images
+    labels: np.ndarray
+    classes: Classes
+    numbered: bool = False  # The source itself holds the labels as numbers, and they are to be kept.
+    notes: list[str] = field(default_factory=list)
+
+
+class Split(ABC):
+    """A split that has been recognised but not yet read through."""
+
+    layout: str
+    path: Path
+
+    @abstractmethod
+    def list(self, workers: int) -> Listing: ...
+
+    def classes(self, workers: int) -> Classes:
+        """Layouts override this where the classes can be told without listing every image."""
+        return self.list(workers).classes
+
+    def __str__(self) -> str:
+        return f"{self.layout} in {self.path}"

@@ -1,0 +1,53 @@
+"""Shuffling, in bounded memory, samples that can be read only in runs."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from .listing import Content
+
+_BUFFER_BYTES = 1 << 27
+_BYTES_OF_BOOKKEEPING = 200  # for each sample in the buffer
+
+Row = tuple[int, Content]
+
+
+def mix(
+    runs: list[np.ndarray], read: Callable[[np.ndarray], Iterator[Row]], readers: int, rng: np.random.Generator
+) -> Iterator[Row]:
+    """Put the runs in random order, cut that into `readers` equal lanes, and read those side by side.
+
+    The lanes end together, so the end of the file is as mixed as the rest. A buffer then breaks up their rhythm.
+    """
+    shuffled = [runs[number] for number in rng.permutation(len(runs))]
+    indices = np.concatenate(shuffled)
+    run_ends = np.cumsum([len(run) for run in shuffled])
+
+    def lane(start: int, end: int) -> Iterator[Row]:
+        cuts = [start, *run_ends[(start < run_ends) & (run_ends < end)], end]
+        for first, last in itertools.pairwise(cuts):
+            yield from read(indices[first:last])
+
+    bounds = np.unique(np.linspace(0, len(indices), readers + 1).round().astype(np.int64))
+    turns = itertools.zip_longest(*itertools.starmap(lane, itertools.pairwise(bounds)))
+    return _through_buffer((row for turn in turns for row in turn if row is not None), rng)
+
+
+def _through_buffer(rows: Iterable[Row], rng: np.random.Generator) -> Iterator[Row]:
+    buffer: list[Row] = []
+    size = 0
+    for row in rows:
+        buffer.append(row)
+        size += _size(row)
+        while size > _BUFFER_BYTES:
+            pick = int(rng.random() * len(buffer))
+            buffer[pick], buffer[-1] = buffer[-1], buffer[pick]
+            size -= _size(buffer[-1])
+            yield buffer.pop()
+    for pick in rng.permutation(len(buffer)):
+        yield buffer[pick]
+
+
+def _size(row: Row) -> int:
+    return _BYTES_OF_BOOKKEEPING + (len(row[1]) if isinstance(row[1], bytes) else 0)

@@ -1,0 +1,58 @@
+"""What the name of a file or folder says about it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..errors import DatasetError
+
+SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
+
+# HEIC and JPEG XL are here so that they stop the run, rather than go missing from the dataset.
+_IMAGE_SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm avif jp2 heic jxl".split()  # noqa: SIM905
+)
+_CLUTTER = frozenset(
+    {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
+    | {"system volume information"}
+)
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden, or left by an operating system or a tool."""
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def is_cluttered_path(path: str) -> bool:
+    return any(is_clutter(part) for part in path.split("/") if part != ".")
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def split_of_file(name: str) -> str | None:
+    """The split that a shard belongs to. A whole word outranks part of one, as in "retrieval-train-0.tar"."""
+    lowered = name.lower()
+    whole_words = {SPLITS[word] for word in re.findall("[a-z]+", lowered) if word in SPLITS}
+    found = whole_words or {split for split in ("train", "val") if split in lowered}
+    return found.pop() if len(found) == 1 else None
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries without the clutter, sorted."""
+    try:
+        return sorted((path for path in folder.iterdir() if not is_clutter(path.name)), key=lambda path: path.name)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+
+
+def unreadable(path: object, error: OSError) -> DatasetError:
+    return DatasetError(f"Cannot read {path}: {error.strerror or error}. Check the path and its permissions.")
+
+
+def some(names: Iterable[object], count: int = 3) -> str:
+    """For messages: "a, b, c and 12 more"."""
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:count]) + (f" and {len(listed) - count:,} more" if len(listed) > count else "")

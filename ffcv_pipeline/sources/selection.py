@@ -1,0 +1,100 @@
+"""Which images of a split are written, and under which labels."""
+
+import difflib
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import ConfigError, DatasetError
+from . import names, text
+from .discovery import Found
+from .listing import Classes, Images, Listing
+
+_LEFT_OUT = -1
+_NOT_IN_TRAINING = -2
+_HEADINGS = ("class", "classes", "class name", "class_name", "name", "label", "wnid", "synset")
+
+
+@dataclass
+class Selection:
+    images: Images
+    labels: np.ndarray  # for all images; only those of `chosen` mean anything
+    chosen: np.ndarray  # ascending
+    class_names: list[str]
+    notes: list[str]
+
+
+def select(found: Found, classes_file: Path | None, limit: int | None, workers: int) -> Selection:
+    wanted = None if classes_file is None else text.read_lines(classes_file)  # First, as listing can take minutes.
+    listing = found.split.list(workers)
+    if not len(listing.labels):
+        raise DatasetError(f"Found no images among the {found.split}.")
+    classes, labels, notes = listing.classes, listing.labels, listing.notes
+    if found.training:
+        classes, labels = _by_training_classes(listing, found.training.classes(workers))
+    elif found.name == "val" and not listing.numbered:
+        notes.append("There is no training split here, so the labels number the validation split's own classes.")
+
+    class_names = classes.names
+    if wanted is not None:
+        kept = _wanted_labels(wanted, classes, classes_file)
+        class_names = [classes.names[label] for label in kept]
+        labels = np.where(np.isin(labels, kept), np.searchsorted(kept, labels), _LEFT_OUT)
+    if (strays := labels == _NOT_IN_TRAINING).any():
+        unknown = names.some(listing.classes.names[label] for label in np.unique(listing.labels[strays]))
+        raise DatasetError(
+            f"The validation split ({found.split}) has classes that the training split ({found.training}) lacks: "
+            f"{unknown}. Remove them, or list the classes to write in a file and give it as --classes."
+        )
+    chosen = np.flatnonzero(labels >= 0)
+    if not len(chosen):
+        raise DatasetError(f"No image among the {found.split} is of a class in {classes_file}.")
+    if limit is not None:
+        chosen = chosen[_spread_over_classes(labels[chosen], limit)]
+    return Selection(listing.images, labels, chosen, class_names, notes)
+
+
+def _by_training_classes(listing: Listing, training: Classes) -> tuple[Classes, np.ndarray]:
+    if listing.numbered:  # The numbers stand. Only the names can come from training, if it has them all.
+        covered = int(listing.labels.max()) < len(training.names)
+        return training if covered else listing.classes, listing.labels
+    known = {_normal(name): label for name, label in training.labels().items()}
+    relabel = np.array([known.get(_normal(name), _NOT_IN_TRAINING) for name in listing.classes.names])
+    return training, relabel[listing.labels]
+
+
+def _wanted_labels(lines: list[str], classes: Classes, path: Path | None) -> list[int]:
+    """Ascending, so that the new labels are those that a source of only these classes would get."""
+    known = {_normal(name): label for name, label in classes.labels().items()}
+    kept = set()
+    for number, line in enumerate(map(_normal, lines), 1):
+        bare = line.strip().strip(text.SEPARATORS + " ").strip("\"'").strip().rstrip("/")
+        described = re.match(r"n\d{8}\b", bare)  # as in LOC_synset_mapping.txt
+        readings = [line, line.strip(), bare, *([described[0]] if described else [])]
+        label = next((known[reading] for reading in readings if reading in known), None)
+        if label is not None:
+            kept.add(label)
+        elif bare and not bare.startswith("#") and (kept or bare.lower() not in _HEADINGS):
+            near = difflib.get_close_matches(bare, known, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"They are {names.some(classes.names)}."
+            raise ConfigError(
+                f"{path}, line {number}: {bare!r:.80} is not one of the source's classes. {hint} Give one name a line."
+            )
+    if not kept:
+        raise ConfigError(f"{path} names no classes. Give one name a line, such as {classes.names[0]}.")
+    return sorted(kept)
+
+
+def _spread_over_classes(labels: np.ndarray, limit: int) -> np.ndarray:
+    """The first image of each class, then the second of each, and so on."""
+    by_class = np.argsort(labels, kind="stable")
+    place_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[np.argsort(place_in_class, kind="stable")[:limit]])
+
+
+def _normal(name: str) -> str:
+    """macOS spells accented letters differently in file names."""
+    return unicodedata.normalize("NFC", name)

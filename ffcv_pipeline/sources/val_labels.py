@@ -1,0 +1,156 @@
+"""Labels for validation images that are not sorted into classes: Kaggle's table, or the ILSVRC2012 devkit."""
+
+import csv
+import io
+import re
+import tarfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from .._extras import require
+from ..errors import DatasetError
+from . import names, text
+from .listing import Classes, Images, Listing
+
+TABLE = "LOC_val_solution.csv"
+DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"
+_GROUND_TRUTH = "data/ILSVRC2012_validation_ground_truth.txt"
+_META = "data/meta.mat"
+
+ClassOf = Callable[[str], str | None]  # from an image's name without its extension
+
+
+class LabelSource(ABC):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __str__(self) -> str:
+        return self.path.name
+
+    @abstractmethod
+    def _read(self) -> tuple[ClassOf, set[str]]:
+        """The class of each image, and all classes."""
+
+    def label(self, images: Images) -> Listing:
+        class_of, all_classes = self._read()
+        found = [class_of(PurePosixPath(name).stem) for name in images.names]
+        if unknown := [name for name, wnid in zip(images.names, found, strict=True) if wnid is None]:
+            raise DatasetError(
+                f"{self.path} has no label for {names.some(unknown)}. "
+                "Get a whole copy of it, or remove those images if they do not belong to the validation set."
+            )
+        classes = Classes(sorted(all_classes))
+        labels = classes.labels()
+        return Listing(images, np.array([labels[str(wnid)] for wnid in found], np.int64), classes)
+
+
+def find(folders: list[Path], images: Path) -> LabelSource:
+    """The first table or devkit in one of `folders`."""
+    for folder in folders:
+        entries = [path for path in names.visible(folder) if not names.is_image(path.name)]
+        for path in entries:
+            if path.name.lower() == TABLE.lower():
+                return _KaggleTable(path)
+        devkits = [path for path in entries if "devkit" in path.name.lower()]
+        for path in (folder, *devkits, *(devkit / devkit.name for devkit in devkits)):
+            if (path / _GROUND_TRUTH).exists():
+                return _Devkit(path)
+        for path in devkits:
+            if re.fullmatch(r".*devkit(_t12)?\.(tar|tar\.gz|tgz)", path.name.lower()):
+                return _Devkit(path)
+    raise DatasetError(
+        f"The validation images in {images} are not sorted into classes, and nothing gives their labels. Put "
+        f"{DEVKIT} (from image-net.org, packed or unpacked) or {TABLE} (from Kaggle) in {images.parent}."
+    )
+
+
+class _KaggleTable(LabelSource):
+    def _read(self) -> tuple[ClassOf, set[str]]:
+        classes: dict[str, str] = {}
+        for line, image, prediction in self._rows():
+            image = PurePosixPath(image).stem.lower() if names.is_image(image) else image.lower()
+            if not image or not prediction:  # A blank row or a note. An image that has no label is reported later.
+                continue
+            wnid = prediction.split()[0]
+            if classes.setdefault(image, wnid) != wnid:
+                raise DatasetError(
+                    f"{self.path}, line {line}: {image} is {wnid} here and {classes[image]} earlier. Remove one row."
+                )
+        wnids = {wnid for wnid in classes.values() if re.fullmatch(r"n\d{8}", wnid)}
+        if wnids:  # Then a row without one is a total or a remark, and must not become a class.
+            classes = {image: wnid for image, wnid in classes.items() if wnid in wnids}
+        return lambda stem: classes.get(stem.lower()), set(classes.values())
+
+    def _rows(self) -> Iterator[tuple[int, str, str]]:
+        """The line number and both cells of each row below the heading, wherever that stands."""
+        lines = text.read_lines(self.path)
+        for start, heading in enumerate(lines):
+            if "prediction" not in heading.lower():
+                continue
+            for separator in text.SEPARATORS:
+                titles = [re.sub("[^a-z]", "", title.lower()) for title in self._cells(heading, separator)]
+                if "imageid" in titles and "predictionstring" in titles:
+                    image, prediction = titles.index("imageid"), titles.index("predictionstring")
+                    for number, line in enumerate(lines[start + 1 :], start + 2):
+                        cells = self._cells(line, separator) + [""] * len(titles)
+                        if cells[image] != self._cells(heading, separator)[image]:  # The heading can be repeated.
+                            yield number, cells[image], cells[prediction]
+                    return
+        raise DatasetError(
+            f"{self.path} has no heading with the columns ImageId and PredictionString. "
+            "Add that row, or download the table again."
+        )
+
+    def _cells(self, line: str, separator: str) -> list[str]:
+        try:
+            return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+        except csv.Error as error:
+            raise DatasetError(f"{self.path} is not a table ({error}). Download it again.") from error
+
+
+class _Devkit(LabelSource):
+    def _read(self) -> tuple[ClassOf, set[str]]:
+        scipy_io = require("scipy.io", "devkit", "Reading the ILSVRC2012 devkit")
+        ground_truth, meta = self._contents()
+        try:
+            synsets = scipy_io.loadmat(io.BytesIO(meta), squeeze_me=True)["synsets"].reshape(-1)
+            wnid_of = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
+            # The list goes on with the classes' ancestors in WordNet, which are not classes.
+            has_tree = "num_children" in synsets.dtype.names
+            leaves = {str(synset["WNID"]) for synset in synsets if has_tree and synset["num_children"] == 0}
+        except Exception as error:  # SciPy raises many kinds.
+            raise self._damaged(f"{_META} cannot be read ({type(error).__name__}: {error})") from error
+        wnids = []
+        for number, line in enumerate("\n".join(text.decode_lines(ground_truth)).rstrip().split("\n"), 1):
+            if not line.strip().isdecimal() or int(line) not in wnid_of:
+                raise self._damaged(f"line {number} of {_GROUND_TRUTH} is {line!r:.40}, which is not a class's id")
+            wnids.append(wnid_of[int(line)])
+
+        def class_of(stem: str) -> str | None:
+            number = re.fullmatch(r"(?:.*val_?)?(\d{1,9})", stem, re.IGNORECASE)
+            return wnids[int(number[1]) - 1] if number and 1 <= int(number[1]) <= len(wnids) else None
+
+        return class_of, leaves | set(wnids)
+
+    def _contents(self) -> tuple[bytes, bytes]:
+        found = {}
+        try:
+            if self.path.is_dir():
+                return (self.path / _GROUND_TRUTH).read_bytes(), (self.path / _META).read_bytes()
+            with tarfile.open(self.path) as archive:
+                for member in archive:
+                    name = "/".join(member.name.split("/")[-2:])
+                    if name in (_GROUND_TRUTH, _META) and (file := archive.extractfile(member)):
+                        found[name] = file.read()
+            return found[_GROUND_TRUTH], found[_META]
+        except KeyError as error:
+            raise self._damaged(f"it has no {error.args[0]}") from error
+        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+            raise self._damaged(str(error).splitlines()[0].rstrip(":")) from error
+
+    def _damaged(self, problem: str) -> DatasetError:
+        return DatasetError(f"The devkit {self.path} is damaged: {problem}. Download {DEVKIT} again.")
