@@ -143,7 +143,10 @@ def _read(code: Code, span: Any, index: Any) -> Any:
 
 
 @_span_operator(
-    operator.setitem, lambda span, i, value: types.void if isinstance(span, SpanType) else None, types.Integer, types.Any
+    operator.setitem,
+    lambda span, i, value: types.void if isinstance(span, SpanType) else None,
+    types.Integer,
+    types.Any,
 )
 def _write(code: Code, span: Any, index: Any, value: Any) -> Any:
     value = code.context.cast(code.builder, value, code.types[2], code.types[0].dtype)

@@ -1,9 +1,12 @@
 """Atomics, calls through pointers, and the few system calls that threads make without the GIL."""
 
+import os
+import time
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from .primitive import I8, I32, I64, Code, primitive
 from .span import elements
@@ -43,5 +46,15 @@ def pread(code: Code, descriptor: Any, address: Any, size: Any, offset: Any) -> 
 
 
 @primitive(types.void)
-def madvise(code: Code, address: Any, size: Any, advice: Any) -> None:
-    code.call("madvise", I32, code.builder.inttoptr(address, I8.as_pointer()), size, code.builder.trunc(advice, I32))
+def will_need(code: Code, descriptor: Any, offset: Any, size: Any) -> None:
+    """Ask the system to start reading part of a file into the page cache, where it has a way to ask."""
+    if hasattr(os, "posix_fadvise"):
+        code.call("posix_fadvise", I32, code.builder.trunc(descriptor, I32), offset, size, I32(os.POSIX_FADV_WILLNEED))
+
+
+@primitive(types.int64)
+def nanoseconds(code: Code) -> Any:
+    builder = code.builder
+    now = cgutils.alloca_once(builder, I64, size=2)
+    code.call("clock_gettime", I32, I32(time.CLOCK_MONOTONIC), now)
+    return builder.add(builder.mul(builder.load(now), I64(10**9)), builder.load(builder.gep(now, [I64(1)])))

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..format import Tables
+from ._lazy import decoders_on_demand
 from ._values import as_scalar
 from .base import BuiltinField, Field
 
 if TYPE_CHECKING:
     from ..pipeline.operation import Operation
+    from .decoders import FloatDecoder, IntDecoder
 
-__all__ = ["FloatField", "IntField"]
+__all__ = ["FloatDecoder", "FloatField", "IntDecoder", "IntField"]
+__getattr__ = decoders_on_demand(__name__, __all__)
 
 
 class IntField(BuiltinField):

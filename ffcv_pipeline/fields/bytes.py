@@ -8,13 +8,16 @@ import numpy as np
 
 from ..format import Tables
 from ..format.layout import BYTES_METADATA
+from ._lazy import decoders_on_demand
 from ._values import as_array, as_bytes, cast
 from .base import BuiltinField, Field
 
 if TYPE_CHECKING:
     from ..pipeline.operation import Operation
+    from .decoders import BytesDecoder
 
-__all__ = ["BytesField"]
+__all__ = ["BytesDecoder", "BytesField"]
+__getattr__ = decoders_on_demand(__name__, __all__)
 
 
 class BytesField(BuiltinField):

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..format import Tables
+from ._lazy import decoders_on_demand
 from ._values import as_array
 from .base import Field
 from .bytes import BytesField
 
-__all__ = ["JSONField"]
+if TYPE_CHECKING:
+    from .decoders import BytesDecoder
+
+__all__ = ["BytesDecoder", "JSONField"]
+__getattr__ = decoders_on_demand(__name__, __all__)
 
 
 class JSONField(BytesField):

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ..errors import ConfigError
 from ..format import Tables, array_arguments
+from ._lazy import decoders_on_demand
 from ._values import as_array, as_bytes, cast
 from .base import ARG_TYPE, BuiltinField, Field
 
@@ -19,8 +20,10 @@ if TYPE_CHECKING:
     import torch
 
     from ..pipeline.operation import Operation
+    from .decoders import NDArrayDecoder
 
-__all__ = ["NDArrayField", "TorchTensorField"]
+__all__ = ["NDArrayDecoder", "NDArrayField", "TorchTensorField"]
+__getattr__ = decoders_on_demand(__name__, __all__)
 
 
 class NDArrayField(BuiltinField):

@@ -11,12 +11,26 @@ from ..errors import ConfigError
 from ..format import Tables, jpeg_header
 from ..format.layout import IMAGE_METADATA, MODE_JPEG, MODE_RAW
 from . import _draws, _image_encoding
+from ._lazy import decoders_on_demand
 from .base import BuiltinField, Field
 
 if TYPE_CHECKING:
     from ..pipeline.operation import Operation
+    from .decoders import (
+        CenterCropRGBImageDecoder,
+        RandomResizedCropRGBImageDecoder,
+        ResizedCropRGBImageDecoder,
+        SimpleRGBImageDecoder,
+    )
 
-__all__ = ["RGBImageField"]
+__all__ = [
+    "CenterCropRGBImageDecoder",
+    "RGBImageField",
+    "RandomResizedCropRGBImageDecoder",
+    "ResizedCropRGBImageDecoder",
+    "SimpleRGBImageDecoder",
+]
+__getattr__ = decoders_on_demand(__name__, __all__)
 
 IMAGE_MODES = {"jpg": MODE_JPEG, "raw": MODE_RAW}
 _WRITE_MODES = ("raw", "jpg", "proportion", "smart")

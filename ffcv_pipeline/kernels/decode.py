@@ -10,7 +10,7 @@ from .resize import carve_band, resize_planes, resize_rgb
 from .sample import DONE, UNSUPPORTED, Image, sample_kernel
 
 VALUE = np.dtype([("address", np.int64), ("size", np.int64)], align=True)
-# The caller guarantees that the crop is not empty and lies in the image, and that a raw image has all its bytes.
+# The caller guarantees that a crop is not empty and lies in its image, and that a raw image has all its bytes.
 _CROP_FIELDS = ("top", "left", "height", "width", "interpolation", "mirror")
 CROP = np.dtype([(name, np.int64) for name in _CROP_FIELDS], align=True)
 STORED_IMAGE = np.dtype(
@@ -33,7 +33,9 @@ def copy_value(source: Image, target: Image, value: np.record, constants: Span, 
 def decode_image(source: Image, target: Image, stored: np.record, constants: Span, scratch: Span) -> int:
     """Decode, crop, resize and mirror."""
     image = Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, 3)
-    return _resize_raw(image, target, stored, scratch) if stored.is_raw else _resize_jpeg(image, target, stored, scratch)
+    return (
+        _resize_raw(image, target, stored, scratch) if stored.is_raw else _resize_jpeg(image, target, stored, scratch)
+    )
 
 
 @sample_kernel(CROP)

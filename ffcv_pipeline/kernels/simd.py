@@ -186,3 +186,9 @@ def swap_middle_quarters(code: Code, vector: Any) -> Any:
     """After `pack_bytes`, this puts each of its two vectors back in one piece."""
     quarter = vector.type.count // 4
     return pick(code, vector, vector, [q * quarter + i for q in (0, 2, 1, 3) for i in range(quarter)])
+
+
+@primitive(_same)
+def reverse_triples(code: Code, vector: Any) -> Any:
+    """The last 15 of 16 bytes are five RGB pixels. Put them first, in reverse order."""
+    return pick(code, vector, vector, [13 - 3 * pixel + channel for pixel in range(5) for channel in range(3)] + [0])

@@ -80,7 +80,9 @@ def decode_region(jpeg: Span, height: int, width: int, region: Region, planes: P
     while True:
         working = False
         for lane in range(LANES):
-            if lanes.state[lane] >= FINISHED and not _finish_mcu(lanes, tasks, lane, scan, region, steps, scale, planes):
+            if lanes.state[lane] >= FINISHED and not _finish_mcu(
+                lanes, tasks, lane, scan, region, steps, scale, planes
+            ):
                 return DAMAGED
             if lanes.state[lane] == PARKED and row < region.bottom:
                 row, column = _start_segment(lanes, tasks, lane, scan, region, row, column)

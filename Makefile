@@ -1,0 +1,43 @@
+# Every target sets up .venv first if it needs to.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-gpu bench ffcv
+
+install: .venv/.installed
+
+demo: .venv/.installed
+	$(BIN)/ffcv-pipeline demo
+
+test: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2 --dist worksteal -m "not gpu"
+
+test-gpu: .venv/.installed-dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'make test-gpu needs a CUDA GPU.')"
+	$(BIN)/pytest -m gpu
+
+bench: .venv/.installed-dev ffcv
+	$(BIN)/pip install --quiet nvidia-dali-cuda130
+	$(BIN)/python -m benchmarks $(BENCH)
+
+# The peer of the tests and benchmarks. Building it needs libopencv-dev, libturbojpeg0-dev and pkg-config.
+# Its own requirements would put opencv-python over the headless build.
+ffcv: .venv/.installed
+	$(BIN)/pip install --quiet setuptools assertpy fastargs psutil pytorch-pfn-extras terminaltables tqdm
+	$(BIN)/pip install --quiet --no-deps ffcv==1.0.2
+
+$(BIN)/python:
+	@$(PYTHON) -c "import sys; sys.exit(0 if sys.version_info >= (3, 11) else 'Python 3.11 or later is needed: make PYTHON=python3.11 ...')"
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@ .venv/.installed

@@ -1,0 +1,83 @@
+"""Moving batches to a GPU behind the model's work.
+
+Torch's caching allocators own all memory. The pinned one holds a block back until the copies made from it are done,
+provided that they were made from a tensor on its own storage. The device one holds a block back until every stream
+that it was told of has passed the point where the block was freed.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+
+class SideStreams:
+    """A loader's stream on each GPU that its pipelines use. They last, because device memory is cached by stream."""
+
+    def __init__(self) -> None:
+        self._streams: dict[torch.device, torch.cuda.Stream] = {}
+
+    def begin_epoch(self, devices: Iterable[torch.device]) -> dict[torch.device, torch.cuda.Stream]:
+        """Call this on the user's thread, whose stream may still be preparing tensors that stages will read."""
+        for device in devices:
+            with torch.cuda.device(device):
+                if device not in self._streams:
+                    self._streams[device] = torch.cuda.Stream(device)
+                self._streams[device].wait_stream(torch.cuda.current_stream(device))
+        return {device: self._streams[device] for device in devices}
+
+
+class Transfers:
+    """One batch's pinned memory and its work on the side streams. With no streams, it never touches CUDA."""
+
+    def __init__(self, streams: dict[torch.device, torch.cuda.Stream]) -> None:
+        self._streams = streams
+        self._pinned: list[torch.Tensor] = []
+        self._events: dict[torch.device, torch.cuda.Event] = {}
+
+    def pinned_bytes(self, size: int, device: torch.device) -> torch.Tensor:
+        with torch.cuda.device(device):  # Pinning makes a context on the thread's current GPU.
+            self._pinned.append(torch.empty(size, dtype=torch.uint8, pin_memory=True))
+        return self._pinned[-1]
+
+    @contextlib.contextmanager
+    def on_side_stream(self, device: torch.device) -> Iterator[None]:
+        """For the loader's own thread, which stays on the device so that nothing ever switches it to GPU 0."""
+        torch.cuda.set_device(device)
+        with torch.cuda.stream(self._streams[device]):
+            yield
+
+    def upload(self, batch: torch.Tensor, device: torch.device, non_blocking: bool) -> torch.Tensor:
+        """Copy from the CPU on the current stream."""
+        owned = self._on_pinned_storage(batch)
+        if owned is None:  # A stage returned memory of its own, from which a copy would block.
+            with torch.cuda.device(device):
+                owned = torch.empty_like(batch, pin_memory=True).copy_(batch)
+        return owned.to(device, non_blocking=non_blocking)
+
+    def _on_pinned_storage(self, batch: torch.Tensor) -> torch.Tensor | None:
+        """The same elements, seen through the tensor that owns them rather than through NumPy."""
+        for owner in self._pinned:
+            offset, item_size = batch.data_ptr() - owner.data_ptr(), batch.element_size()
+            if 0 <= offset < len(owner) and offset % item_size == 0:
+                elements = owner[: len(owner) // item_size * item_size].view(batch.dtype)
+                return elements.as_strided(batch.shape, batch.stride(), offset // item_size)
+        return None
+
+    def finish(self) -> None:
+        """Mark the end of the batch's work on the side streams."""
+        for device, stream in self._streams.items():
+            with self.on_side_stream(device):
+                self._events[device] = stream.record_event()
+        self._pinned.clear()
+
+    def hand_over(self, outputs: Any) -> None:
+        """Make the caller's current streams wait for the batch, and keep its memory until they are done with it."""
+        for device, event in self._events.items():
+            current = torch.cuda.current_stream(device)
+            current.wait_event(event)
+            for output in tree_leaves(outputs):
+                if isinstance(output, torch.Tensor) and output.device == device:
+                    output.record_stream(current)

@@ -1,0 +1,155 @@
+"""From the `pipelines` argument to a tree of stages for each field."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..errors import PipelineError
+from ..fields import RGBImageField
+from ..pipeline import Operation, PipelineSpec
+from ..reader import Reader
+from ..transforms import ModuleWrapper, NormalizeImage, ToDevice, ToTensor, ToTorchImage, _dtypes
+
+_IMAGE_EXAMPLE = (
+    "[RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip(), ToTensor(), ToDevice(device), "
+    "ToTorchImage(), NormalizeImage(mean, std, np.float32)]"
+)
+
+
+@dataclass(eq=False)
+class Stage:
+    """One operation in one pipeline. A decoder has no parent and is number 0."""
+
+    operation: Operation
+    given: object  # What the user wrote, which for a module is not the operation.
+    output: str
+    number: int
+    field_name: str
+    parent: "Stage | None" = None
+    children: list["Stage"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return type(self.given).__name__
+
+    def __str__(self) -> str:
+        return f"stage {self.number} ({self.name}) of the pipeline for {self.output!r}"
+
+
+class Graph:
+    """`stages` lists parents before their children. `outputs` has each output's last stage, in a batch's order."""
+
+    def __init__(self, reader: Reader, pipelines: Mapping[str, Any]) -> None:
+        if not isinstance(pipelines, Mapping):
+            raise PipelineError("pipelines must map each output's name to its list of stages: {'image': [...]}")
+        self._reader = reader
+        self.stages: list[Stage] = []
+        every = {**dict.fromkeys(reader.field_names, ()), **pipelines}
+        specs = {name: self._as_spec(name, given) for name, given in every.items() if given is not None}
+        if not specs:
+            raise PipelineError("Every field's pipeline is None, so a batch would be empty. Keep at least one.")
+        self._sources = [spec.source for spec in specs.values()]
+
+        last: dict[str, Stage] = {}
+        while waiting := [name for name in specs if name not in last]:
+            ready = [name for name in waiting if self._has_source(specs[name])]
+            if not ready:
+                raise PipelineError(
+                    f"The source of {waiting[0]!r}, {specs[waiting[0]].source!r}, is no stage of another pipeline. "
+                    "Give a field's name, or the very object that stands in that pipeline."
+                )
+            last |= {name: self._add(name, specs[name]) for name in ready}
+        self.outputs = [last[name] for name in specs]
+        for name, spec in specs.items():
+            if not isinstance(spec.source, str) and len(self._stages_of(spec.source)) > 1:
+                raise PipelineError(f"The source of {name!r} stands in several places. Use one object for each.")
+
+    def example(self, field_name: str) -> str:
+        handler = self._reader.handlers[field_name]
+        general = f"[{handler.get_decoder_class().__name__}(), ToTensor(), ToDevice(device)]"
+        stages = _IMAGE_EXAMPLE if isinstance(handler, RGBImageField) else general
+        return f"A pipeline that works:\n    pipelines={{{field_name!r}: {stages}}}"
+
+    def _as_spec(self, name: str, given: Any) -> PipelineSpec:
+        if not isinstance(given, PipelineSpec):
+            if not isinstance(given, Sequence) or isinstance(given, str):
+                raise PipelineError(f"The pipeline for {name!r} is {given!r}. Give a list, a PipelineSpec or None.")
+            given = PipelineSpec(name, transforms=given)
+        if isinstance(given.source, str) and given.source not in self._reader.handlers:
+            raise PipelineError(
+                f"There is a pipeline for {given.source!r}, but the fields of {self._reader.path} are "
+                f"{', '.join(map(repr, self._reader.field_names))}. For an extra output, use PipelineSpec(field, ...)."
+            )
+        return given
+
+    def _stages_of(self, given: object) -> list[Stage]:
+        return [stage for stage in self.stages if stage.given is given]
+
+    def _has_source(self, spec: PipelineSpec) -> bool:
+        return isinstance(spec.source, str) or bool(self._stages_of(spec.source))
+
+    def _add(self, output: str, spec: PipelineSpec) -> Stage:
+        if isinstance(spec.source, str):
+            field_name, parent, numbered = spec.source, None, list(enumerate(self._with_decoder(spec.source, spec)))
+        elif spec.decoder is None:
+            parent = self._stages_of(spec.source)[0]
+            field_name, numbered = parent.field_name, list(enumerate(spec.transforms, 1))
+        else:
+            raise PipelineError(f"The pipeline for {output!r} continues from a stage, so it cannot have a decoder.")
+        for number, given in self._normalising_early(numbered):
+            operation = ModuleWrapper(given) if isinstance(given, torch.nn.Module) else given
+            stage = Stage(operation, given, output, number, field_name, parent)
+            self._check(stage)
+            if parent:
+                parent.children.append(stage)
+            self.stages.append(parent := stage)
+        assert parent is not None
+        return parent
+
+    def _with_decoder(self, field_name: str, spec: PipelineSpec) -> list[Any]:
+        default = self._reader.handlers[field_name].get_decoder_class()
+        if spec.decoder is not None:
+            return [spec.decoder, *spec.transforms]
+        if spec.transforms and (isinstance(spec.transforms[0], default) or _is_decoder(spec.transforms[0])):
+            return spec.transforms
+        try:
+            return [default(), *(spec.transforms or [ToTensor()])]
+        except TypeError as error:
+            raise PipelineError(
+                f"The decoder of {field_name!r}, {default.__name__}, needs arguments ({error}). Start the pipeline "
+                "with one."
+            ) from error
+
+    def _check(self, stage: Stage) -> None:
+        if isinstance(stage.given, type):
+            problem = f"it is the class {stage.given.__name__}. Make one: {stage.given.__name__}(...)"
+        elif not isinstance(stage.operation, Operation):
+            problem = "it is neither an ffcv_pipeline Operation nor a torch module. Wrap a function in ModuleWrapper"
+        elif stage.parent and _is_decoder(stage.operation):
+            problem = "a decoder must come first"
+        else:
+            return
+        raise PipelineError(f"Cannot use {stage}: {problem}. {self.example(stage.field_name)}")
+
+    def _normalising_early(self, numbered: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
+        """Move NormalizeImage ahead of ToTensor when only views lie between, so that the workers do it."""
+        for place, (_, given) in enumerate(numbered):
+            if type(given) is NormalizeImage and _dtypes.in_numpy(given.dtype) and not self._is_source(given):
+                views = list(itertools.takewhile(lambda item: self._is_view(item[1]), reversed(numbered[:place])))
+                if views and type(views[-1][1]) is ToTensor:
+                    numbered.insert(place - len(views), numbered.pop(place))
+        return numbered
+
+    def _is_view(self, given: object) -> bool:
+        stays = type(given) is ToDevice and str(given.device).startswith("cpu")
+        return (stays or type(given) in (ToTensor, ToTorchImage)) and not self._is_source(given)
+
+    def _is_source(self, given: object) -> bool:
+        return any(source is given for source in self._sources)
+
+
+def _is_decoder(operation: object) -> bool:
+    return getattr(operation, "_is_decoder", False)

@@ -1,0 +1,156 @@
+"""An epoch's threads: the workers, which run kernels, and the batch thread, which runs everything else in order."""
+
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from ..kernels import runner
+from ..pipeline._program import Program, Worker
+from ._job import Job
+
+_WAKE = 1  # For the batch thread, in place of a finished program's address.
+_SECONDS_TO_STOP = 2  # Only a user's stage takes longer, and it cannot be interrupted.
+
+
+class _Stopped(BaseException):
+    """Unwinds the batch thread, past any handler in a user's stage."""
+
+
+class _Pipe:
+    """Carries addresses. It closes when the last thread that can use it has gone."""
+
+    def __init__(self) -> None:
+        self.read_end, self.write_end = os.pipe()
+        weakref.finalize(
+            self, lambda *ends: [os.close(end) for end in ends], self.read_end, self.write_end
+        ).atexit = False
+
+    def send(self, address: int, times: int = 1) -> None:
+        data = np.full(times, address, np.int64).tobytes()
+        while data:
+            data = data[os.write(self.write_end, data) :]
+
+    def receive(self) -> list[int]:
+        return np.frombuffer(os.read(self.read_end, 512 * runner.ADDRESS_SIZE), np.int64).tolist()
+
+
+class Ticket:
+    """A job in flight."""
+
+    def __init__(self, job: Job, run: Callable[[Program], None]) -> None:
+        self.job, self.turns = job, job.turns(run)
+        self.turns_taken = 0
+        self.program: Program | None = None
+        self.error: BaseException | None = None
+        self.done = threading.Event()
+
+
+class Threads:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._to_workers, self._to_batch_thread = _Pipe(), _Pipe()
+        self._running: dict[int, Program] = {}  # This keeps a program's memory alive while workers may touch it.
+        self._tickets: deque[Ticket] = deque()
+        self._is_stopped = False
+        runner.serve.address  # noqa: B018  Compiled here, where an error or Ctrl-C reaches the caller.
+        self._threads = [threading.Thread(target=self._work, name="ffcv-worker", daemon=True) for _ in range(workers)]
+        self._threads.append(threading.Thread(target=self._run_batches, name="ffcv-batch", daemon=True))
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, job: Job) -> Ticket:
+        ticket = Ticket(job, self._run_to_end)
+        self._take_turn(ticket, first=True)
+        self._tickets.append(ticket)
+        if ticket.program:
+            self._hand_out(ticket.program)
+        else:
+            self._to_batch_thread.send(_WAKE)
+        return ticket
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for program in list(self._running.values()):
+            program.cancel()
+        self._to_workers.send(runner.STOP, self._workers)
+        self._to_batch_thread.send(runner.STOP)
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def _work(self) -> None:
+        Worker(self._running).serve(self._to_workers.read_end, self._to_batch_thread.write_end)
+
+    def _hand_out(self, program: Program) -> None:
+        workers = min(self._workers, program.count)
+        program.share_among(workers)
+        self._to_workers.send(program.address, workers)
+
+    def _take_turn(self, ticket: Ticket, *, first: bool = False) -> None:
+        ticket.program = None
+        try:
+            ticket.program = next(ticket.turns)
+        except StopIteration:
+            ticket.done.set()
+        except BaseException as error:
+            if isinstance(error, _Stopped) or (first and not isinstance(error, Exception)):
+                raise
+            ticket.error = error  # Raised when this batch's time comes, after those before it.
+            ticket.done.set()
+        if ticket.program:
+            self._running[ticket.program.address] = ticket.program
+        ticket.turns_taken += 1
+
+    def _run_batches(self) -> None:
+        try:
+            while True:
+                while self._advance_one():
+                    pass
+                self._receive()
+        except BaseException as error:
+            while self._tickets:
+                ticket = self._tickets.popleft()
+                if not ticket.done.is_set():
+                    ticket.error = StopIteration() if isinstance(error, _Stopped) else error
+                    ticket.done.set()
+                ticket.turns.close()
+
+    def _advance_one(self) -> bool:
+        """Move the oldest job that is ready. None overtakes another, so every stage sees the batches in order."""
+        while self._tickets and self._tickets[0].done.is_set():
+            self._tickets.popleft()
+        ahead = None
+        for ticket in list(self._tickets):
+            if self._is_stopped:
+                raise _Stopped
+            if ticket.done.is_set():
+                continue
+            is_waiting = ticket.program is not None and ticket.program.address in self._running
+            if not is_waiting and (ahead is None or ahead.turns_taken > ticket.turns_taken):
+                self._take_turn(ticket)
+                if ticket.program:
+                    self._hand_out(ticket.program)
+                return True
+            ahead = ticket
+        return False
+
+    def _receive(self) -> None:
+        for address in self._to_batch_thread.receive():
+            if address == runner.STOP:
+                raise _Stopped
+            self._running.pop(address, None)
+
+    def _run_to_end(self, program: Program) -> None:
+        if program.count:
+            self._running[program.address] = program
+            self._hand_out(program)
+            while program.address in self._running:
+                self._receive()

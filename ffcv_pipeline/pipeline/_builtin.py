@@ -1,0 +1,156 @@
+"""The two kinds of built-in stage.
+
+The planner calls their private methods directly. They also honour the public protocol of `Operation`, through which
+a subclass that overrides part of it is run like any user's stage.
+"""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numba
+import numpy as np
+
+from ..errors import PipelineError
+from ..kernels.sample import SampleKernel
+from ._context import Context, context_for
+from ._program import Call, Place, Program, Step
+from .allocation_query import Allocation, AllocationQuery
+from .operation import Operation
+from .state import State
+
+_PROTOCOL = ("declare_state_and_memory", "generate_code", "declare_shared_memory", "generate_code_for_shared_state")
+
+
+def is_tensor(state: State) -> bool:
+    return type(state.dtype).__module__ == "torch"
+
+
+def require_array(state: State) -> None:
+    if is_tensor(state):
+        raise PipelineError("it works on arrays, but gets a tensor. Put it before ToTensor()")
+
+
+def require_tensor(state: State) -> None:
+    if state.jit_mode and not is_tensor(state):
+        raise PipelineError("it works on tensors, but gets an array. Put ToTensor() before it")
+
+
+def require_image(state: State, *, rgb: bool = True) -> None:
+    """With `rgb`, three channels of uint8; else any channels of any type."""
+    require_array(state)
+    if len(state.shape) != 3 or 0 in state.shape or (rgb and state.shape[2] != 3):
+        wanted = "3" if rgb else "channels"
+        raise PipelineError(f"it works on images of height x width x {wanted}, but gets shape {tuple(state.shape)}")
+    if rgb and np.dtype(state.dtype) != np.uint8:
+        raise PipelineError(
+            f"it works on uint8 pixels, but gets {np.dtype(state.dtype)}. Put it before NormalizeImage or Convert"
+        )
+
+
+class Builtin(Operation):
+    _is_decoder: ClassVar[bool] = False
+    _reads_storage: ClassVar[bool] = False
+    _input: State  # Both are set when the stage is declared.
+    _output: State
+
+    @abstractmethod
+    def _declare(self, state: State) -> State:
+        """The resulting state. Raises PipelineError, with the rest of a sentence, if the stage cannot stand here."""
+
+    @abstractmethod
+    def _apply(self, batch: Any, context: Context) -> Any:
+        """The result for a whole batch, which is left as it is. A decoder's batch is the sample ids."""
+
+    def declare_state_and_memory(self, previous_state: State) -> tuple[State, Allocation | None]:
+        self._input = previous_state
+        self._output = state = self._declare(previous_state)
+        return state, AllocationQuery(state.shape, state.dtype) if state.jit_mode else None
+
+    def generate_code(self) -> Callable[..., Any]:
+        """Plain Python that a subclass's compiled function can call too."""
+
+        def apply(batch: Any, memory: Any = None) -> Any:
+            context = context_for(batch)
+            return self._apply(batch, replace(context, ids=batch.astype(np.int64)) if self._is_decoder else context)
+
+        def fill(batch: Any, memory: Any) -> None:
+            memory[: len(batch)] = apply(batch)
+
+        def transform(batch: Any, memory: Any) -> Any:
+            with numba.objmode():
+                fill(batch, memory)
+            return memory[: len(batch)]
+
+        def decode(batch: Any, memory: Any, metadata: Any, storage_state: Any) -> Any:
+            with numba.objmode():
+                fill(batch, memory)
+            return memory[: len(batch)]
+
+        is_tensor_stage = hasattr(self, "_output") and not self._output.jit_mode
+        code: Any = decode if self._is_decoder else apply if is_tensor_stage else transform
+        code.without_memory = apply  # What the loader calls if the function reaches it unwrapped.
+        return numba.extending.register_jitable(code)
+
+    def _is_fusable(self) -> bool:
+        return all(getattr(getattr(self, name), "__func__", None) is getattr(Builtin, name) for name in _PROTOCOL)
+
+
+class BatchOperation(Builtin):
+    """A stage that is Python on a whole batch."""
+
+    def _is_light(self) -> bool:
+        """Whether it takes only microseconds, and starts nothing on a device, so that `next()` can do it."""
+        return True
+
+
+class SampleOperation(Builtin):
+    """A stage that draws parameters for the batch and applies a kernel to each sample, on the workers."""
+
+    _kernel: ClassVar[SampleKernel]
+    _mixes_samples: ClassVar[bool] = False  # Then `_call` gets the finished batch, and may point into it.
+    _is_mirror: ClassVar[bool] = False  # Its only parameter is `mirror`...
+    _can_mirror: ClassVar[bool] = False  # ...which this stage has too, and so can take over.
+
+    def _declare(self, state: State) -> State:
+        require_image(state)
+        return replace(state, jit_mode=True)
+
+    def _draw(self, parameters: np.ndarray, context: Context) -> None:
+        """Fill in each sample's zeroed record of `_kernel.parameters`."""
+
+    def _constants(self) -> np.ndarray | None:
+        return None
+
+    def _calls_user_code(self) -> bool:
+        """Whether `_draw` does, and so must not run on the user's thread."""
+        return False
+
+    def _call(self, context: Context, batch: np.ndarray | None) -> Call:
+        parameters = np.zeros(len(context.ids), self._kernel.parameters)
+        self._draw(parameters, context)
+        return Call(self._kernel, parameters, self._constants())
+
+    def _apply(self, batch: Any, context: Context) -> Any:
+        stage, source = copy.copy(self), None
+        if not self._is_decoder:  # Kernels trust the shapes, so those come from the batch itself.
+            source = np.ascontiguousarray(batch)
+            stage._input = State(True, _cpu(), source.shape[1:], source.dtype)
+            stage._output = stage._declare(stage._input)
+        result = np.empty((len(batch), *stage._output.shape), stage._output.dtype)
+        step = Step(
+            stage._call(context, source), Place() if source is None else Place.of_batch(source), Place.of_batch(result)
+        )
+        program = Program([step], len(batch), (source, result))
+        context.run(program)
+        if program.failure:
+            raise program.failure[1]
+        return result
+
+
+def _cpu() -> Any:
+    import torch
+
+    return torch.device("cpu")

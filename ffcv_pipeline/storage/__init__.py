@@ -1,0 +1,7 @@
+"""Getting a file's bytes into memory ahead of the batches that need them. Private to the package."""
+
+from .pages import own_pages
+from .region import Region, memory_read
+from .stores import MappedStore, ProcessStore, Store
+
+__all__ = ["MappedStore", "ProcessStore", "Region", "Store", "memory_read", "own_pages"]
