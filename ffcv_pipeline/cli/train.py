@@ -1,0 +1,51 @@
+"""`ffcv-pipeline train`."""
+
+import os
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from ..errors import Error
+
+CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_SECONDS_TO_DEFER = 15
+
+
+def command(
+    context: typer.Context,
+    config_file: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--config-file",
+            metavar="FILE",
+            help="A YAML file, or a recipe such as rn50_16_epochs or finetune. Of several, later ones override.",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print every key's value and each epoch's resolution and rate, and stop.")
+    ] = False,
+) -> None:
+    """Train, fine-tune or validate a classifier.
+
+    Any key can be set as --section.key=value, and --dry-run lists them all. For example:
+
+    ffcv-pipeline train --config-file rn50_16_epochs --data.train_dataset=train.ffcv --data.val_dataset=val.ffcv
+
+    Give the run a --logging.run_name=NAME, and the same command continues it from its last checkpoint.
+    """
+    from ..training.config_files import load_config
+
+    try:
+        config = load_config(config_file or [], context.args)
+        from ..training.launch import run  # Only now, so that a typing mistake does not wait for torch.
+
+        status = run(config, dry=dry_run)
+    except (Error, OSError):
+        # Most errors strike every rank. The node's first reports it and exits, and the launcher then ends the others
+        # while they wait here. A rank that is still alive afterwards had an error of its own.
+        if os.environ.get("LOCAL_RANK", "0") != "0":
+            time.sleep(_SECONDS_TO_DEFER)
+        raise
+    sys.exit(status)

@@ -1,0 +1,64 @@
+"""Warnings about a run that works but is probably not what its owner wants. Each is given once."""
+
+from .config import Config
+from .messages import warn
+from .schedules import warm_up_epochs
+from .state import State
+
+_MOST_DATA_WAIT = 0.1
+_MOST_FALL = 0.05
+
+
+def review_config(config: Config) -> None:
+    if not config.training.eval_only and warm_up_epochs(config.lr) >= config.training.epochs:
+        name = "lr_peak_epoch" if config.lr.lr_schedule_type == "cyclic" else "warmup_epochs"
+        warn(
+            f"lr.{name} is {warm_up_epochs(config.lr):g} and training.epochs is {config.training.epochs}, "
+            "so the run ends while its learning rate is still rising."
+        )
+    if not config.training.distributed and config.dist.world_size not in (1, "auto"):
+        warn(f"dist.world_size={config.dist.world_size} has no effect without --training.distributed=1.")
+
+
+def review_data_wait(config: Config, state: State) -> None:
+    if state.tally.data_wait > _MOST_DATA_WAIT:
+        _warn_once(
+            state,
+            "data_wait",
+            f"Training spends {state.tally.data_wait:.0%} of its time waiting for batches. To see why, run: "
+            f"ffcv-pipeline profile {config.data.train_dataset}",
+        )
+
+
+def review_start(top_1: float, num_classes: int) -> None:
+    """For weights that came with their head."""
+    if num_classes >= 10 and top_1 < 2 / num_classes:
+        warn(
+            f"The starting weights are no better than chance on this data ({top_1:.1%}). "
+            "Its labels probably number the classes differently from the data that they were trained on."
+        )
+
+
+def review_accuracy(config: Config, state: State, top_1: float) -> None:
+    if not state.log or state.log[0]["epoch"] != -1 or state.log[0]["top_1"] - top_1 < _MOST_FALL - 1e-9:
+        return
+    causes = [f"too high a learning rate (lr.lr is {config.lr.lr:g}; try a tenth of it, or lower lr.backbone_ratio)"]
+    if not config.training.freeze_bn:
+        causes.append("batch-norm statistics that drift on small or unfamiliar batches (set training.freeze_bn=1)")
+    causes.append(
+        f"preprocessing unlike the weights' own (training crops end at {config.resolution.max_res} px, validation "
+        f"is at {config.validation.resolution} px, and data.interpolation is {config.data.interpolation})"
+    )
+    _warn_once(
+        state,
+        "accuracy",
+        f"Top-1 has fallen from {state.log[0]['top_1']:.1%} with the starting weights to {top_1:.1%}. Likely causes:\n"
+        + "".join(f"  - {cause}\n" for cause in causes)
+        + "The recipe `finetune` avoids these, and best_weights.pt keeps the best weights so far.",
+    )
+
+
+def _warn_once(state: State, topic: str, text: str) -> None:
+    if topic not in state.warnings_given:
+        state.warnings_given.append(topic)
+        warn(text)

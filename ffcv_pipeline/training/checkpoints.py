@@ -1,0 +1,89 @@
+"""Saving all that a run needs to continue, finding it again, and checking that it is the same run."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import ConfigError
+from .config import Config, is_free
+from .messages import warn
+from .run_folder import FINAL_WEIGHTS, write_tensors
+
+Checkpoint = dict[str, Any]
+VERSION = 1
+LATEST = "checkpoint.pt"
+PREVIOUS = "checkpoint_previous.pt"
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    write_tensors(folder / LATEST, {"version": VERSION, **checkpoint}, keep_old_as=folder / PREVIOUS)
+
+
+def existing_checkpoints(folder: Path) -> list[Path]:
+    """The newest first."""
+    return [path for path in (folder / LATEST, folder / PREVIOUS) if path.exists()]
+
+
+def load_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if the run has yet to write one."""
+    paths = existing_checkpoints(folder)
+    for path in paths:
+        if checkpoint := _read(path):
+            if path != paths[0]:
+                # Left in place, it would displace the good one at the next save.
+                aside = paths[0].replace(folder / "checkpoint_damaged.pt")
+                warn(f"{paths[0]} is damaged, so the run continues from {path.name}. It is kept as {aside.name}.")
+            return checkpoint
+    if paths:
+        raise ConfigError(
+            f"Every checkpoint in {folder} is damaged ({', '.join(path.name for path in paths)}). "
+            "Restore one, or start afresh under another logging.run_name."
+        )
+    if (folder / FINAL_WEIGHTS).exists():
+        raise ConfigError(f"{folder} holds a finished run and no checkpoint. Choose another logging.run_name.")
+    return None
+
+
+def _read(path: Path) -> Checkpoint | None:
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if archive.testzip():  # torch writes the CRCs, but does not check them.
+                    return None
+            file.seek(0)
+            checkpoint = torch.load(file, "cpu", weights_only=True)
+            version = checkpoint["version"]
+        except MemoryError:
+            raise
+        except Exception:  # Damaged bytes can raise nearly anything.
+            return None
+    if version != VERSION:
+        raise ConfigError(
+            f"{path} is a checkpoint of version {version}, and this release reads version {VERSION}. "
+            "Upgrade ffcv-pipeline."
+        )
+    return checkpoint
+
+
+def check_same_run(checkpoint: Checkpoint, config: Config, fingerprints: dict[str, Any], folder: Path) -> None:
+    """Refuse settings or data under which the rest of the run would not be the one that was begun."""
+    now = config.flat()
+    then = Config().flat() | checkpoint["config"]  # A key added since then had its default.
+    fixed = [name for name in now if not is_free(name)]
+    if config.training.global_batch_size:
+        then["training.global_batch_size"] = checkpoint["global_batch_size"]
+    elif then["training.global_batch_size"] is None:
+        fixed.append("training.batch_size")
+    conflicts = [f"{name} was {then[name]} and is now {now[name]}" for name in fixed if then[name] != now[name]]
+    conflicts += [
+        f"{name} ({now[name]}) holds other samples than it did"
+        for name, fingerprint in fingerprints.items()
+        if checkpoint["fingerprints"][name] != fingerprint
+    ]
+    if conflicts:
+        raise ConfigError(
+            f"The config contradicts the run in {folder}: {'; '.join(conflicts)}. Put that back to continue the run, "
+            f"or choose another logging.run_name (to start from these weights: --model.weights={folder / LATEST})."
+        )

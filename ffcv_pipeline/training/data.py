@@ -1,0 +1,128 @@
+"""The dataset files of a run: what they hold, whether that suits the config, and the loaders over them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import ConfigError, DatasetError
+from ..fields import IntField, RGBImageField
+from ..loader import Loader, OrderOption
+from ..presets import imagenet_loader
+from ..reader import Reader
+from . import schedules
+from .config import Config
+from .ranks import Ranks
+
+_TRAIN, _VAL = "data.train_dataset", "data.val_dataset"
+
+
+@dataclass(frozen=True)
+class Datasets:
+    num_classes: int
+    class_names: list[str] | None
+    train_samples: int
+    fingerprints: dict[str, Any]  # By config key.
+
+    def steps_per_epoch(self, global_batch_size: int, config: Config) -> int:
+        if self.train_samples < global_batch_size and not config.training.eval_only:
+            name = "global_batch_size" if config.training.global_batch_size else "batch_size"
+            raise ConfigError(
+                f"A step takes {global_batch_size:,} images, but {config.data.train_dataset} has only "
+                f"{self.train_samples:,}. Lower training.{name}, and lr.lr in proportion."
+            )
+        return self.train_samples // global_batch_size
+
+
+def inspect_datasets(config: Config) -> Datasets:
+    """Open the files that the run needs, and refuse now what would otherwise fail hours into it."""
+    paths = config.flat()
+    readers = {name: _open(name, paths[name]) for name in ((_VAL,) if config.training.eval_only else (_TRAIN, _VAL))}
+    labels = {name: _labels(reader, paths[name]) for name, reader in readers.items()}
+    named = [list(reader.class_names) for reader in readers.values() if reader.class_names]
+    if len(named) == 2 and named[0] != named[1]:
+        raise DatasetError(
+            f"{paths[_TRAIN]} and {paths[_VAL]} name different classes ({len(named[0])} and {len(named[1])} of them), "
+            "so their labels do not mean the same. Write both from one source."
+        )
+    found = len(named[0]) if named else max(int(column.max()) for column in labels.values()) + 1
+    num_classes = config.model.num_classes or found
+    for name, column in labels.items():
+        if (largest := int(column.max())) >= num_classes:
+            raise ConfigError(
+                f"{paths[name]} has labels up to {largest}, but the model has {num_classes} classes. "
+                f"Set model.num_classes to at least {largest + 1}."
+            )
+    return Datasets(
+        num_classes,
+        class_names=named[0] if named and len(named[0]) == num_classes else None,
+        train_samples=len(labels.get(_TRAIN, ())),
+        fingerprints={name: reader.fingerprint for name, reader in readers.items()},
+    )
+
+
+def build_train_loader(config: Config, ranks: Ranks, dtype: torch.dtype, global_batch_size: int) -> Loader:
+    return imagenet_loader(
+        str(config.data.train_dataset),
+        train=True,
+        batch_size=config.training.batch_size,
+        resolution=schedules.resolution(config, 0),
+        order=OrderOption[config.data.order.upper()],
+        global_batch_size=global_batch_size,
+        **_common_arguments(config, ranks, dtype),
+    )
+
+
+def build_val_loader(config: Config, ranks: Ranks, dtype: torch.dtype) -> Loader:
+    return imagenet_loader(
+        str(config.data.val_dataset),
+        train=False,
+        batch_size=config.validation.batch_size,
+        resolution=config.validation.resolution,
+        pad=False,
+        **_common_arguments(config, ranks, dtype),
+    )
+
+
+def _common_arguments(config: Config, ranks: Ranks, dtype: torch.dtype) -> dict[str, Any]:
+    return {
+        "device": ranks.device,
+        "dtype": dtype if ranks.device.type == "cuda" else torch.float32,
+        "interpolation": config.data.interpolation,
+        "num_workers": config.data.num_workers,
+        "os_cache": config.data.in_memory,
+        "seed": config.training.seed,
+        "distributed": ranks.count > 1,
+        "rank": ranks.rank,
+        "world_size": ranks.count,
+    }
+
+
+def _open(name: str, path: str | None) -> Reader:
+    if path is None:
+        raise ConfigError(f"{name} is not set. Pass --{name}=FILE, a file that write_dataset.sh made.")
+    if not Path(path).is_file():
+        what = "a folder" if Path(path).is_dir() else "missing"
+        raise DatasetError(f"{name}: {path} is {what}. It should be a file that write_dataset.sh made.")
+    return Reader(path)
+
+
+def _labels(reader: Reader, path: str) -> np.ndarray:
+    image, label = reader.handlers.get("image"), reader.handlers.get("label")
+    if list(reader.field_names) != ["image", "label"] or not (
+        isinstance(image, RGBImageField) and isinstance(label, IntField)
+    ):
+        raise DatasetError(
+            f"{path} has the fields {', '.join(reader.field_names)}, but training needs an RGBImageField `image` and "
+            "then an IntField `label`. Write it with ffcv-pipeline write."
+        )
+    labels = reader.metadata["f1"]
+    if not len(labels):
+        raise DatasetError(f"{path} has no samples. Write it again from a source that has some.")
+    if labels.min() < 0:
+        raise DatasetError(
+            f"{path}: sample {labels.argmin()} has the label {labels.min()}. Use a split that has labels, from 0."
+        )
+    return labels

@@ -1,0 +1,111 @@
+"""From a config to running ranks: in this process, or in several under torch's launcher."""
+
+import errno
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+
+import yaml
+
+from .._machine import usable_cores
+from ..errors import ConfigError, Error
+from . import advice
+from .config import Config
+from .data import inspect_datasets
+from .dry_run import dry_run
+from .loop import train
+from .messages import under_launcher
+from .models import check_architecture
+from .ranks import check_enough_gpus, gpu_count
+from .stopping import Stopped
+
+_SECONDS_TO_STOP = 120  # For the ranks to finish a step and save, before the launcher kills them.
+
+
+def run(config: Config, *, dry: bool = False) -> int:
+    """Do what `config` says, and return the exit status."""
+    check_architecture(config.model.arch)
+    ranks = _rank_count(config)
+    if ranks > 1 and not dry and not under_launcher():
+        check_enough_gpus(ranks, "Set dist.world_size to auto; training.global_batch_size keeps the size of a step.")
+        inspect_datasets(config)
+        return _launch(config, ranks)
+    advice.review_config(config)
+    try:
+        if dry:
+            dry_run(config, ranks)
+        else:
+            train(config)
+    except Stopped as stopped:
+        return stopped.exit_status
+    return 0
+
+
+def _rank_count(config: Config) -> int:
+    if under_launcher():
+        return int(os.environ["WORLD_SIZE"])
+    if not config.training.distributed:
+        return 1
+    return max(gpu_count(), 1) if config.dist.world_size == "auto" else config.dist.world_size
+
+
+def _launch(config: Config, ranks: int) -> int:
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    os.environ.setdefault("OMP_NUM_THREADS", "1" if gpu_count() else str(max(usable_cores() // ranks, 1)))
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SECONDS_TO_STOP))
+    if sys.platform == "linux":  # Gloo would listen at whatever the host's name resolves to, if it does resolve.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)  # The ranks explain themselves.
+    with tempfile.TemporaryDirectory(prefix="ffcv-pipeline-") as scratch:
+        resolved = os.path.join(scratch, "config.yaml")
+        with open(resolved, "w") as file:
+            yaml.safe_dump(config.model_dump(mode="json"), file)
+        launch = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=ranks,
+            run_id="ffcv-pipeline",
+            rdzv_backend="static",
+            rdzv_endpoint=f"{config.dist.address}:{_free_port(config.dist.address, config.dist.port)}",
+            rdzv_configs={"rank": 0},
+            local_addr=config.dist.address,
+            max_restarts=0,
+            logs_specs=DefaultLogsSpecs(log_dir=scratch),
+        )
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # The launcher would undo nohup.
+            launch.signals_to_handle = "SIGTERM,SIGINT,SIGQUIT"
+        try:
+            elastic_launch(launch, sys.executable)("-u", "-m", "ffcv_pipeline", "train", "--config-file", resolved)
+        except SignalException as error:
+            return 128 + error.sigval
+        except ChildFailedError as error:
+            return _exit_status({rank: failure.exitcode for rank, failure in error.failures.items()})
+    return 0
+
+
+def _exit_status(statuses: dict[int, int]) -> int:
+    """A rank that exits has said why. One that a signal killed could not, unless it was the launcher's SIGTERM."""
+    for rank, status in statuses.items():
+        if status < 0 and (status != -signal.SIGTERM or max(statuses.values()) < 0):
+            cause = " If you did not do that, it probably ran out of memory: lower training.batch_size."
+            raise Error(f"Rank {rank} was killed by {signal.Signals(-status).name}." + cause * (status == -9))
+    return max(statuses.values())
+
+
+def _free_port(address: str, wanted: int) -> int:
+    try:
+        with socket.create_server((address, wanted)) as probe:
+            return probe.getsockname()[1]
+    except OSError as error:
+        if wanted and error.errno == errno.EADDRINUSE:
+            return _free_port(address, 0)
+        raise ConfigError(
+            f"Cannot listen at dist.address={address}, dist.port={wanted} ({error.strerror}). "
+            "Use localhost; for several machines, use torchrun."
+        ) from error

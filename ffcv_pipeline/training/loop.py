@@ -1,0 +1,164 @@
+"""The training loop. Every rank runs it, and every branch in it depends only on what all ranks know."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, NoReturn
+
+from .._progress import Progress
+from ..errors import Error
+from . import advice, schedules
+from .checkpoints import existing_checkpoints
+from .config import Config
+from .log import make_line
+from .messages import say
+from .ranks import join_ranks
+from .run_folder import BEST_WEIGHTS, FINAL_WEIGHTS
+from .session import Session
+from .state import Tally
+from .stopping import Stopped, StopRequest
+from .validation import validate
+
+_MOST_BAD_STEPS = 10
+_STEPS_TO_JUDGE_DATA_WAIT = 200
+
+
+def train(config: Config) -> None:
+    """Run, or continue, the run that `config` describes. After a signal it saves, and raises `Stopped`."""
+    with join_ranks() as ranks:
+        try:
+            with ExitStack() as cleanup:
+                session = Session(config, ranks, cleanup)
+                _run(session, cleanup.enter_context(StopRequest()))
+        except Stopped:
+            ranks.gather(0)  # A launcher ends the other ranks when one exits, so none does until rank 0 has saved.
+            raise
+
+
+def _run(session: Session, stop: StopRequest) -> None:
+    config, state = session.config, session.state
+    try:
+        if config.has_starting_weights and not state.log:
+            _validate_start(session, stop)
+        while not _finished(session):
+            _train_epoch(session, stop)
+            _end_epoch(session, stop)
+    except Stopped as stopped:
+        session.save_checkpoint()
+        say(
+            f"Stopped by {stopped} at epoch {state.epoch}, step {state.step}. To continue, run the same command with "
+            f"--logging.run_name={config.logging.run_name or session.folder.name}"
+        )
+        raise
+    if not config.training.eval_only:
+        session.save_weights(FINAL_WEIGHTS)
+        if state.epoch < config.training.epochs:
+            say(f"Stopping early: top-1 has not risen in {state.record.since_gain} validations.")
+        say(f"Finished with a best top-1 of {state.record.best:.2%}. Weights: {session.folder / FINAL_WEIGHTS}")
+
+
+def _finished(session: Session) -> bool:
+    training, state = session.config.training, session.state
+    return training.eval_only or state.epoch == training.epochs or 0 < training.patience <= state.record.since_gain
+
+
+def _train_epoch(session: Session, stop: StopRequest) -> None:
+    config, state, loader, steps = session.config, session.state, session.train_loader, session.steps_per_epoch
+    tally = state.tally
+    loader.resolution = schedules.resolution(config, state.epoch)
+    loader.set_epoch(state.epoch)
+    batches = _TimedBatches(iter(loader))
+    with Progress(f"epoch {state.epoch}", steps, done=state.step, enabled=session.ranks.is_main) as bar:
+        while state.step < steps:
+            started = time.perf_counter()
+            state.rate = schedules.learning_rate(config, state.epoch + state.step / steps, state.record.drops)
+            count = loader.micro_batches
+            loss = session.learner.step(batches.take(count), count, state.rate, session.steps_done)
+            # The rank that waits longest holds up the rest, and a signal to any rank stops them all at this step.
+            wait, signal_number = session.ranks.gather(batches.waited, stop.signal_number).amax(0).tolist()
+            state.step += 1
+            state.bad_steps = 0 if math.isfinite(loss) else state.bad_steps + 1
+            tally.add(loss, session.global_batch_size, time.perf_counter() - started, wait)
+            bar.advance(note=f"loss {tally.mean_loss:.3f}  lr {state.rate:.3g}  {tally.describe_speed()}")
+            if session.log:
+                session.log.add_step(session.steps_done, loss, state.rate)
+            if state.bad_steps == _MOST_BAD_STEPS:
+                _give_up(session)
+            if signal_number:
+                raise Stopped(int(signal_number))
+            if state.step == steps or state.step % _STEPS_TO_JUDGE_DATA_WAIT == 0:
+                advice.review_data_wait(config, state)
+            every = config.training.checkpoint_every
+            if every and session.steps_done % every == 0 and state.step < steps:
+                session.save_checkpoint()
+
+
+def _end_epoch(session: Session, stop: StopRequest) -> None:
+    config, state, tally = session.config, session.state, session.state.tally
+    if not tally.finite_steps:
+        _give_up(session)
+    measures = {
+        "current_lr": state.rate,
+        "train_loss": tally.mean_loss,
+        "resolution": schedules.resolution(config, state.epoch),
+        "images_per_second": tally.images_per_second,
+        "data_wait": tally.data_wait,
+    }
+    if config.validates_each_epoch or state.epoch == config.training.epochs - 1:
+        measures |= _validate(session, stop)
+    state.epoch, state.step, state.tally = state.epoch + 1, 0, Tally()
+    _record(session, state.epoch - 1, measures)
+
+
+def _validate_start(session: Session, stop: StopRequest) -> None:
+    measures = _validate(session, stop)
+    _record(session, -1, measures)
+    if session.has_trained_head:
+        advice.review_start(measures["top_1"], session.datasets.num_classes)
+
+
+def _validate(session: Session, stop: StopRequest) -> dict[str, float]:
+    config, state = session.config, session.state
+    scores = validate(session.learner, session.val_loader, session.ranks, stop, flip=config.validation.lr_tta)
+    if state.bad_steps and not math.isfinite(scores.val_loss):
+        _give_up(session)
+    advice.review_accuracy(config, state, scores.top_1)
+    if state.record.observe(scores.top_1, config.lr.plateau_patience):
+        session.save_weights(BEST_WEIGHTS)
+    return scores._asdict()
+
+
+def _record(session: Session, epoch: int, measures: dict[str, float]) -> None:
+    """The checkpoint comes first, so that whatever is in the log survives a kill."""
+    line = make_line(epoch, session.steps_done, session.seconds, measures)
+    session.state.log.append(line)
+    session.save_checkpoint()
+    if session.log:
+        session.log.add_line(line)
+
+
+def _give_up(session: Session) -> NoReturn:
+    state, kept = session.state, existing_checkpoints(session.folder)
+    raise Error(
+        f"The loss has not been finite for {state.bad_steps} steps, up to step {state.step} of epoch {state.epoch}. "
+        + (f"The last good checkpoint is kept: {kept[0]}. " if kept else "No checkpoint had been written yet. ")
+        + "Start a new run with a lower lr.lr, a longer warm-up, training.clip_grad_norm or "
+        "training.precision=bfloat16" + (", and that file as model.weights." if kept else ".")
+    )
+
+
+class _TimedBatches:
+    """An epoch's batches, a step's worth at a time, with the time that the latest step spent waiting for them."""
+
+    def __init__(self, batches: Iterator[Any]) -> None:
+        self._batches = batches
+        self.waited = 0.0
+
+    def take(self, count: int) -> Iterator[Any]:
+        self.waited = 0.0
+        for _ in range(count):
+            asked = time.perf_counter()
+            batch = next(self._batches)
+            self.waited += time.perf_counter() - asked
+            yield batch

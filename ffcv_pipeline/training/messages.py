@@ -1,0 +1,34 @@
+"""What the trainer says. Of the ranks that a launcher starts, only rank 0 is heard."""
+
+import os
+import sys
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def say(text: str) -> None:
+    if _is_heard():
+        print(text, flush=True)
+
+
+def warn(text: str) -> None:
+    if _is_heard():
+        erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+        print(f"{erase_bar}warning: {text}", file=sys.stderr, flush=True)
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    return get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error, to quote inside one of ours."""
+    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__).rstrip(".")
+
+
+def under_launcher() -> bool:
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+def _is_heard() -> bool:
+    return not under_launcher() or os.environ["RANK"] == "0"

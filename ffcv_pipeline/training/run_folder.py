@@ -1,0 +1,94 @@
+"""A run's folder: its name, its lock, and files that are either whole or absent."""
+
+import fcntl
+import io
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import ConfigError, WriteError
+from .config import Config
+
+PARAMS = "params.json"
+MODEL_CARD = "model.json"
+MODEL_CARD_VERSION = 1
+FINAL_WEIGHTS = "final_weights.pt"
+BEST_WEIGHTS = "best_weights.pt"
+LOG = "log"
+_SECONDS_TO_WAIT_FOR_LOCK = 10  # For the ranks of an attempt that is still shutting down.
+
+
+def new_run_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def choose_folder(config: Config) -> Path:
+    name = config.logging.run_name
+    if name is None and int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) > 0:
+        # Each restart must arrive at the same folder, and the job's id is all that they share.
+        job = os.environ.get("TORCHELASTIC_RUN_ID", "none")
+        if job == "none":
+            raise ConfigError("torchrun may restart this job, which then must find its run. Pass --logging.run_name.")
+        name = "job-" + re.sub(r"[^\w.-]", "_", job)
+    return Path(config.logging.folder) / (name or new_run_name())
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it. The system drops the lock when its holder dies."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("w")
+    except OSError as error:
+        raise ConfigError(f"Cannot write in {folder} ({error.strerror}). Choose another logging.folder.") from error
+    with lock:
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_LOCK
+        while not _try_lock(lock.fileno()):
+            if time.monotonic() > deadline:
+                raise ConfigError(f"Another process is training in {folder}. End it, or change logging.run_name.")
+            time.sleep(0.2)
+        yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # Some cluster file systems have no locks: go on without.
+    return True
+
+
+def write_atomically(path: Path, data: bytes | memoryview, *, keep_old_as: Path | None = None) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise WriteError(
+            f"{path} could not be written ({error.strerror}). What was there before is intact. "
+            "Check the folder and its free space, and run again."
+        ) from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def write_tensors(path: Path, value: Any, *, keep_old_as: Path | None = None) -> None:
+    buffer = io.BytesIO()  # Writing a file itself, torch reports a full disk as "unexpected pos".
+    torch.save(value, buffer)
+    write_atomically(path, buffer.getbuffer(), keep_old_as=keep_old_as)

@@ -1,0 +1,58 @@
+"""The learning rate and the resolution as functions of time, and the validation record that they may depend on."""
+
+import math
+from dataclasses import dataclass
+
+from ..presets import ProgressiveResolution
+from .config import Config, LrSection
+
+_FIRST_SHARE = 1e-4  # Of the full rate, at the start of a warm-up.
+
+
+def resolution(config: Config, epoch: int) -> int:
+    ramp = config.resolution
+    return ProgressiveResolution(ramp.min_res, ramp.max_res, ramp.start_ramp, ramp.end_ramp)(epoch)
+
+
+def learning_rate(config: Config, time: float, drops: int = 0) -> float:
+    """The head's rate after `time` epochs, and after `drops` plateaus."""
+    lr, epochs = config.lr, config.training.epochs
+    warm_up = warm_up_epochs(lr)
+    warmth = min(_FIRST_SHARE + (1 - _FIRST_SHARE) * time / warm_up, 1) if warm_up else 1
+    share_done = (time - warm_up) / (epochs - warm_up) if time > warm_up else 0
+    match lr.lr_schedule_type:
+        case "cyclic":
+            decay = 1 - share_done
+        case "cosine":
+            decay = (1 + math.cos(math.pi * share_done)) / 2
+        case "step":
+            epoch, within = divmod(time, 1)
+            now, then = (lr.step_ratio ** (e // lr.step_length) if e < epochs else 0 for e in (epoch, epoch + 1))
+            decay = now + (then - now) * within
+        case "plateau":
+            decay = lr.step_ratio**drops
+        case "constant":
+            decay = 1
+    return lr.lr * warmth * decay
+
+
+def warm_up_epochs(lr: LrSection) -> float:
+    return lr.lr_peak_epoch if lr.lr_schedule_type == "cyclic" else lr.warmup_epochs
+
+
+@dataclass
+class Record:
+    """The best top-1 so far, and how long it has stood."""
+
+    best: float = -1.0
+    since_gain: int = 0
+    drops: int = 0
+
+    def observe(self, top_1: float, plateau_patience: int) -> bool:
+        """Take in a validation, and say whether it is the best so far."""
+        gained = top_1 > self.best
+        self.best = max(self.best, top_1)
+        self.since_gain = 0 if gained else self.since_gain + 1
+        if not gained and self.since_gain % (plateau_patience + 1) == 0:
+            self.drops += 1
+        return gained

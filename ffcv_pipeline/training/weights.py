@@ -1,0 +1,149 @@
+"""Starting weights: fetching them, whoever saved them, and fitting them to the model."""
+
+import json
+import re
+import warnings
+from pathlib import Path
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from .._extras import require
+from ..errors import ConfigError
+from ..presets import IMAGENET_MEAN, IMAGENET_STD
+from .config import Config
+from .messages import first_line, say, warn
+from .models import add_blurpool, build_model, has_blurpool, head_name
+
+Weights = dict[str, Tensor]
+_HUB = "hf-hub:"
+
+
+def starting_model(config: Config, num_classes: int) -> tuple[nn.Module, bool]:
+    """The model that a new run begins with, and whether its head is a trained one."""
+    model = build_model(config.model.arch, num_classes)
+    blurred = trained_head = False
+    if config.has_starting_weights:
+        weights = _fetch(config)
+        if blurred := has_blurpool(weights):
+            add_blurpool(model)
+            if not config.training.use_blurpool:
+                say("The starting weights were trained with BlurPool, so the model has it.")
+        elif config.training.use_blurpool:
+            warn(
+                "The starting weights were trained without BlurPool, and adding it lowers their accuracy until they "
+                "are retrained. To leave it out, pass --training.use_blurpool=0."
+            )
+        trained_head = _load(model, weights, config)
+    if config.training.use_blurpool and not blurred:
+        add_blurpool(model)
+    return model, trained_head
+
+
+def read_weights(path: Path) -> Weights:
+    """The tensors in a file, under torchvision's names. Nothing in the file is executed."""
+    if not path.is_file():
+        hint = f"Name a file in it, such as {path / 'final_weights.pt'}." if path.is_dir() else "Check the path."
+        raise ConfigError(f"There is no file of weights at {path}. {hint}")
+    safetensors = path.suffix == ".safetensors" and require("safetensors.torch", "hub", "Reading safetensors")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            saved = safetensors.load_file(path) if safetensors else torch.load(path, "cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except Exception as error:  # Unpickling damaged bytes can raise nearly anything.
+        raise ConfigError(
+            f"{path} is damaged, or holds more than tensors, and loading such a file could run code from it. "
+            "Copy it again, or save it with torch.save(model.state_dict(), ...)."
+        ) from error
+    for wrapper in ("model", "state_dict", "model_state_dict"):
+        if isinstance(saved, dict) and isinstance(saved.get(wrapper), dict):
+            saved = saved[wrapper]
+    if not (isinstance(saved, dict) and saved and all(isinstance(value, Tensor) for value in saved.values())):
+        raise ConfigError(f"{path} holds no state dict. Save one with torch.save(model.state_dict(), ...).")
+    return _with_plain_names(saved)
+
+
+def _with_plain_names(weights: Weights) -> Weights:
+    plain = {}
+    for name, value in weights.items():
+        name = re.sub(r"^(module\.|_orig_mod\.)+", "", str(name))  # From DistributedDataParallel and torch.compile.
+        name = re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", name)  # As DenseNet's were published.
+        if not name.startswith(("aux1.", "aux2.", "AuxLogits.")):
+            plain[name] = value
+    return plain
+
+
+def _fetch(config: Config) -> Weights:
+    source = config.model.weights
+    if source is None:
+        return _from_torchvision(config.model.arch)
+    return _from_hub(source.removeprefix(_HUB), config) if source.startswith(_HUB) else read_weights(Path(source))
+
+
+def _from_torchvision(arch: str) -> Weights:
+    published = torchvision.models.get_model_weights(arch)
+    chosen = getattr(published, "IMAGENET1K_V1", published.DEFAULT)
+    try:
+        return _with_plain_names(chosen.get_state_dict(progress=False, check_hash=True, weights_only=True))
+    except Exception as error:
+        raise ConfigError(
+            f"model.pretrained: torchvision's weights could not be fetched ({first_line(error)}). "
+            f"Download {chosen.url} elsewhere, and pass it as --model.weights=FILE instead."
+        ) from error
+
+
+def _from_hub(repository: str, config: Config) -> Weights:
+    hub = require("huggingface_hub", "hub", "Fetching hf-hub: weights")
+    try:
+        card = json.loads(Path(hub.hf_hub_download(repository, "config.json")).read_bytes())
+        path = Path(hub.hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # The client's errors have no common base, and they change with its HTTP library.
+        raise ConfigError(
+            f"model.weights: {_HUB}{repository} could not be fetched ({first_line(error)}). Check the name and the "
+            "network, or download its model.safetensors elsewhere and pass that file."
+        ) from error
+    arch, expected = card.get("architecture"), card.get("pretrained_cfg", {})
+    if arch != config.model.arch and arch in torchvision.models.list_models():
+        raise ConfigError(f"{_HUB}{repository} is a {arch}, but model.arch is {config.model.arch}. Set it to {arch}.")
+    if expected.get("interpolation") in {"bilinear", "bicubic"} - {config.data.interpolation}:
+        warn(
+            f"{repository} was trained on {expected['interpolation']} resizing, but data.interpolation is "
+            f"{config.data.interpolation}. Pass --data.interpolation={expected['interpolation']} to match it."
+        )
+    for name, ours in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+        if any(abs(255 * theirs - value) > 1 for theirs, value in zip(expected.get(name, ()), ours, strict=False)):
+            warn(f"{repository} expects the {name} {expected[name]}, not ImageNet's, so it starts less accurate.")
+    return read_weights(path)
+
+
+def _load(model: nn.Module, weights: Weights, config: Config) -> bool:
+    """Load everything but a head of another size, and say whether the head was loaded."""
+    fresh = model.state_dict()
+    head = [name for name in fresh if name.rpartition(".")[0] == head_name(model)]
+    # Files from before torch 0.4.1 have no counters.
+    body = [name for name in fresh if name not in head and not name.endswith("num_batches_tracked")]
+    misfits = [f"{name} is missing" for name in body if name not in weights]
+    misfits += [f"{name} is left over" for name in weights if name not in fresh]
+    misfits += [
+        f"{name} has shape {tuple(weights[name].shape)}, not {tuple(fresh[name].shape)}"
+        for name in body
+        if name in weights and weights[name].shape != fresh[name].shape
+    ]
+    if misfits:
+        raise ConfigError(
+            f"The weights in {config.model.weights} do not fit {config.model.arch}: {misfits[0]} "
+            f"({len(misfits)} such differences). Set model.arch to the architecture that they were trained for."
+        )
+    head_fits = all(name in weights and weights[name].shape == fresh[name].shape for name in head)
+    if not head_fits:
+        theirs, ours = len(weights.get(head[0], ())), len(fresh[head[0]])
+        sizes = f"The starting weights have {theirs} classes and this run has {ours}"
+        keep = f"If the labels are the weights' own class numbers, pass --model.num_classes={theirs}."
+        if config.training.eval_only:
+            raise ConfigError(f"{sizes}, and a new head is not worth validating. {keep}")
+        say(f"{sizes}, so the head ({head_name(model)}) is replaced by a new one. {keep if theirs > ours else ''}")
+        weights = {name: value for name, value in weights.items() if name not in head}
+    model.load_state_dict(fresh | weights)
+    return head_fits
