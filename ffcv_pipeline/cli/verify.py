@@ -15,8 +15,9 @@ def command(file: Annotated[Path, typer.Argument(help="A dataset file, ours or F
     verification = Verification(file)
     tables, damaged = verification.tables, set()
     for sample_id, problem in verification.problems():
-        damaged.add(sample_id)
-        say(f"{tables.describe_sample(sample_id)} {problem}")
+        if sample_id not in damaged:
+            damaged.add(sample_id)
+            say(f"{tables.describe_sample(sample_id)} {problem}")
     if damaged:
         verb = "is" if len(damaged) == 1 else "are"
         raise tables.damaged(f"{len(damaged):,} of {counted(tables.num_samples, 'sample')} {verb} damaged")

@@ -5,6 +5,7 @@ and the trailer, which ends where the allocation table starts.
 """
 
 import json
+import weakref
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -100,7 +101,7 @@ class Extension:
     """The block in an open file. It takes up the bytes from `start` to the allocation table."""
 
     def __init__(self, file: File, trailer: np.void, floor: int, end: int) -> None:
-        self._file = file
+        self._file = weakref.proxy(file)  # It owns this object, and a cycle would put off its closing.
         self.trailer = {name: int(trailer[name]) for name in TRAILER.names or () if "magic" not in name}
         self._description_start = end - TRAILER.itemsize - self.trailer["description_size"]
         self._names_start = self._description_start - self.trailer["names_size"]

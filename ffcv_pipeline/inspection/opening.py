@@ -9,7 +9,9 @@ from ..reader import Reader
 
 def open_file(path: str | os.PathLike[str]) -> tuple[Tables, Reader | None]:
     """There is no reader for a file with custom fields: their classes decide where each column of metadata lies."""
-    if TypeId.CUSTOM in Tables(path).type_ids:
-        return Tables(path), None
+    tables = Tables(path)
+    if TypeId.CUSTOM in tables.type_ids:
+        return tables, None
+    del tables  # The reader parses its own.
     reader = Reader(path)
     return reader.tables, reader

@@ -70,12 +70,11 @@ class Verification:
         if self.tables.checksums is None:
             return []
         expected = self.tables.checksums[run.start : run.stop].tolist()
-        damaged = [
-            sample_id
+        return [
+            (sample_id, "fails its checksum")
             for (sample_id, pointer, size), value in zip(entries, expected, strict=True)
             if checksum(data[pointer - start : pointer - start + size]) != value
         ]
-        return [(sample_id, "fails its checksum") for sample_id in dict.fromkeys(damaged)]
 
 
 def _decode_everything(reader: Reader) -> Iterator[Problem]:

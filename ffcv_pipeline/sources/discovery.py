@@ -12,7 +12,7 @@ from .parquet import ParquetFiles
 
 _KAGGLE = ("ILSVRC", "Data", "CLS-LOC")
 _TITLES = {"train": "training", "val": "validation"}
-_OTHER_OFFICIAL_FILES = re.compile(r"ilsvrc\d+_(img|bbox|devkit)_", re.IGNORECASE)
+_OFFICIAL_FILES = re.compile(r"ilsvrc\d+_(img|bbox|devkit)_", re.IGNORECASE)  # Not shards, whatever their names say.
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")  # A compressed one is recognised in order to say what to do with it.
 _LAYOUTS = (
     "Expected one of: train/ and val/ with a folder for each class; the class folders themselves; "
@@ -96,7 +96,7 @@ class _Root:
 
     def in_folder(self, folder: Path, name: str) -> Split | None:
         files = [path for path in names.visible(folder) if _is_container(path)]
-        tars = [path for path in files if path.suffix.lower() == ".tar" and not _OTHER_OFFICIAL_FILES.match(path.name)]
+        tars = [path for path in files if path.suffix.lower() == ".tar" and not _OFFICIAL_FILES.match(path.name)]
         if folders.holds_class_folders(folder):
             if waiting := [
                 tar.name for tar in tars if re.fullmatch(r"n\d{8}", tar.stem) and not (folder / tar.stem).is_dir()
@@ -117,7 +117,7 @@ class _Root:
                 return official.FlatTar(path, val_labels.find(self._label_folders(path.parent)[::-1], path))
         if parquet := [path for path in files if path.suffix.lower() == ".parquet"]:
             return ParquetFiles(parquet)
-        shards = [path for path in files if _is_container(path) and not _OTHER_OFFICIAL_FILES.match(path.name)]
+        shards = [path for path in files if _is_container(path) and not _OFFICIAL_FILES.match(path.name)]
         plain = [path for path in shards if path.suffix.lower() == ".tar"]
         return webdataset.Shards(plain or shards) if shards else None
 
@@ -131,7 +131,11 @@ class _Root:
 
     def _split_files(self, folder: Path, name: str) -> list[Path]:
         return [
-            path for path in names.visible(folder) if names.split_of_file(path.name) == name and _is_container(path)
+            path
+            for path in names.visible(folder)
+            if names.split_of_file(path.name) == name
+            and _is_container(path)
+            and (path.name.lower() == official.FILE_NAMES[name].lower() or not _OFFICIAL_FILES.match(path.name))
         ]
 
     def _split_folder(self, folder: Path, name: str) -> Path | None:

@@ -72,7 +72,7 @@ def _wanted_labels(lines: list[str], classes: Classes, path: Path | None) -> lis
     kept = set()
     for number, line in enumerate(map(_normal, lines), 1):
         bare = line.strip().strip(text.SEPARATORS + " ").strip("\"'").strip().rstrip("/")
-        described = re.match(r"n\d{8}\b", bare)  # as in LOC_synset_mapping.txt
+        described = re.match(r"n\d{8}\b(?!.*\bn\d{8})", bare)  # as in LOC_synset_mapping.txt
         readings = [line, line.strip(), bare, *([described[0]] if described else [])]
         label = next((known[reading] for reading in readings if reading in known), None)
         if label is not None:

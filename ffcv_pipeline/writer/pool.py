@@ -180,9 +180,9 @@ def _prepare_worker(parent: int, number: int) -> None:
     if os.getppid() != parent:
         os._exit(1)
     # Left as they were forked, the generators would give every worker's samples the same random augmentations.
-    seed = int(np.random.SeedSequence([np.random.randint(1 << 31), number]).generate_state(1)[0])
-    np.random.seed(seed)
-    random.seed(seed)
+    seeds = np.random.SeedSequence([np.random.randint(1 << 31), number]).generate_state(3).tolist()
+    np.random.seed(seeds[0])
+    random.seed(seeds[1])
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP hangs in the child of a process that has used it.
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(seeds[2])

@@ -57,7 +57,7 @@ class Schema:
             return [sample[name] for name in self.names]
         if getattr(sample, "shape", None) == (count,) and not self.stored:  # a row of a table of numbers
             return list(sample)
-        given = f"{len(sample)} values" if isinstance(sample, tuple | list) else f"a bare {type(sample).__name__}"
+        given = f"{len(sample)} value(s)" if isinstance(sample, tuple | list) else f"a bare {type(sample).__name__}"
         if isinstance(sample, Mapping):
             given = f"the keys {list(sample)}"
         raise ValueError(f"expected a tuple of one value for each field ({', '.join(self.names)}), got {given}")
