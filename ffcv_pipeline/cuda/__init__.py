@@ -1,7 +1,7 @@
 """Pinned memory, streams and kernels: the only place that touches CUDA for loading. Private to the package."""
 
 from .devices import default_device, resolve_device
-from .normalize import normalize
+from .normalization import normalize
 from .transfers import SideStreams, Transfers
 
 __all__ = ["SideStreams", "Transfers", "default_device", "normalize", "resolve_device"]

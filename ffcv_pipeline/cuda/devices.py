@@ -3,15 +3,19 @@
 import os
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import ConfigError
+
+# torchrun and mpirun come first, because either may itself be one Slurm task.
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 
 
 def resolve_device(given: Any) -> torch.device:
     """From a `torch.device`, a string or a GPU's number. Plain "cuda" is the calling thread's current GPU."""
     try:
-        device = torch.device("cuda", given) if isinstance(given, int) else torch.device(given)
+        device = torch.device("cuda", int(given)) if isinstance(given, int | np.integer) else torch.device(given)
     except (RuntimeError, TypeError) as error:
         raise ConfigError(f'{given!r} is not a device. Give "cpu", "cuda", "cuda:0" or a GPU\'s number.') from error
     if device.type != "cuda":
@@ -24,8 +28,8 @@ def resolve_device(given: Any) -> torch.device:
     index = torch.cuda.current_device() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise ConfigError(
-            f'The device "{device}" was asked for, but torch finds only {torch.cuda.device_count()} GPUs, numbered '
-            "from 0. Choose one of those, and start at most one rank for each."
+            f'The device "{device}" was asked for, but torch finds no GPU beyond "cuda:{torch.cuda.device_count() - 1}". '
+            "Choose one that exists, check CUDA_VISIBLE_DEVICES, and start at most one rank for each GPU."
         )
     return torch.device("cuda", index)
 
@@ -34,6 +38,7 @@ def default_device() -> torch.device:
     """This rank's GPU if there is one, else the CPU."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    if "LOCAL_RANK" in os.environ and torch.cuda.device_count() > 1:
-        return resolve_device(int(os.environ["LOCAL_RANK"]))
-    return resolve_device("cuda")
+    if chosen := torch.cuda.current_device():  # Only `set_device` moves a thread off GPU 0.
+        return torch.device("cuda", chosen)
+    local_rank = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()), 0)
+    return torch.device("cuda", local_rank % torch.cuda.device_count())  # A scheduler may show a rank only its own.

@@ -5,8 +5,7 @@ provided that they were made from a tensor on its own storage. The device one ho
 that it was told of has passed the point where the block was freed.
 """
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ class SideStreams:
     def __init__(self) -> None:
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
 
-    def begin_epoch(self, devices: Iterable[torch.device]) -> dict[torch.device, torch.cuda.Stream]:
+    def begin_epoch(self, devices: Sequence[torch.device]) -> dict[torch.device, torch.cuda.Stream]:
         """Call this on the user's thread, whose stream may still be preparing tensors that stages will read."""
         for device in devices:
             with torch.cuda.device(device):
@@ -42,19 +41,20 @@ class Transfers:
             self._pinned.append(torch.empty(size, dtype=torch.uint8, pin_memory=True))
         return self._pinned[-1]
 
-    @contextlib.contextmanager
-    def on_side_stream(self, device: torch.device) -> Iterator[None]:
-        """For the loader's own thread, which stays on the device so that nothing ever switches it to GPU 0."""
-        torch.cuda.set_device(device)
-        with torch.cuda.stream(self._streams[device]):
-            yield
+    def use_side_stream(self, device: torch.device | None) -> None:
+        """Move the loader's own thread to a GPU and its side stream, and never back, which could be to GPU 0.
+
+        A stage on the CPU gets the first GPU, in case it calls `.cuda()` or pins memory without saying so.
+        """
+        if device := device or next(iter(self._streams), None):
+            torch.cuda.set_device(device)
+            torch.cuda.set_stream(self._streams[device])
 
     def upload(self, batch: torch.Tensor, device: torch.device, non_blocking: bool) -> torch.Tensor:
         """Copy from the CPU on the current stream."""
         owned = self._on_pinned_storage(batch)
-        if owned is None:  # A stage returned memory of its own, from which a copy would block.
-            with torch.cuda.device(device):
-                owned = torch.empty_like(batch, pin_memory=True).copy_(batch)
+        if owned is None or _has_gaps(batch):  # Torch would copy it from pageable memory, which blocks.
+            owned = torch.empty_like(batch, pin_memory=True).copy_(batch)
         return owned.to(device, non_blocking=non_blocking)
 
     def _on_pinned_storage(self, batch: torch.Tensor) -> torch.Tensor | None:
@@ -68,9 +68,7 @@ class Transfers:
 
     def finish(self) -> None:
         """Mark the end of the batch's work on the side streams."""
-        for device, stream in self._streams.items():
-            with self.on_side_stream(device):
-                self._events[device] = stream.record_event()
+        self._events = {device: stream.record_event() for device, stream in self._streams.items()}
         self._pinned.clear()
 
     def hand_over(self, outputs: Any) -> None:
@@ -81,3 +79,8 @@ class Transfers:
             for output in tree_leaves(outputs):
                 if isinstance(output, torch.Tensor) and output.device == device:
                     output.record_stream(current)
+
+
+def _has_gaps(batch: torch.Tensor) -> bool:
+    last = sum((size - 1) * stride for size, stride in zip(batch.shape, batch.stride(), strict=True))
+    return last + 1 != batch.numel()

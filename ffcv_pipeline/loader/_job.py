@@ -69,8 +69,8 @@ class Job:
                 self._account_for(program, phase.kernels)
                 del program
             for node in phase.batch_stages:
-                stream = self._transfers.on_side_stream(node.gpu) if node.gpu else contextlib.nullcontext()
-                with setting.plan.user_lock, self._working_on(node), stream:
+                self._transfers.use_side_stream(node.gpu)
+                with setting.plan.user_lock, self._working_on(node):
                     self._results[node] = self._run_stage(node)
         self._transfers.finish()
         needed = {*setting.plan.outputs, *(node.parent for node in setting.plan.views)}
@@ -99,7 +99,9 @@ class Job:
         started = time.perf_counter()
         try:
             yield
-        except Exception as error:
+        except StopIteration as error:  # As it is, it would pass for the end of the epoch.
+            raise RuntimeError(f"StopIteration was raised in {node.stage}") from error
+        except (Exception, SystemExit) as error:
             blame(error, node.stage)
             raise
         self._add_time(node, time.perf_counter() - started)

@@ -64,4 +64,4 @@ class NormalizeImage(SampleOperation):
             return super()._apply(batch, context)
         prefer_first = not hasattr(self, "_input") or self._input._channels_first or self._input._is_guess
         axis = self._channel_axis(tuple(batch.shape[1:]), prefer_first)
-        return normalize(batch, self.mean, self.std, axis, _dtypes.as_torch(self.dtype))
+        return normalize(batch, tuple(self.mean), tuple(self.std), axis, _dtypes.as_torch(self.dtype))
