@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -50,7 +50,7 @@ class Reader:
         self.handlers = {name: self._make_handler(number) for number, name in enumerate(self.field_names)}
         self.metadata_type = layout.row_type(handler.metadata_type for handler in self.handlers.values())
         self.metadata = tables.read_metadata(self.metadata_type)
-        self._builtin = [self._as_builtin(handler) for handler in self.handlers.values()]
+        self._custom_decoders: dict[int, Callable[[int], Any]] = {}
         self._check_fields()
 
     @cached_property
@@ -62,7 +62,10 @@ class Reader:
         return self.num_samples
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        """The sample's values, checked against their checksums. An image is an H x W x 3 RGB array."""
+        """The sample's values, checked against their checksums.
+
+        An image is an H x W x 3 RGB array. A custom field gives what its decoder makes of the sample.
+        """
         index = operator.index(index)
         if not -self.num_samples <= index < self.num_samples:
             raise IndexError(f"{self.path} has {self.num_samples:,} samples, so there is no sample {index}.")
@@ -88,30 +91,25 @@ class Reader:
         except ValueError as error:
             raise self.tables.damaged(f"the description of its field {name!r} is damaged: {error}") from error
 
-    @staticmethod
-    def _as_builtin(handler: Field) -> BuiltinField | None:
-        """The handler, if built-in code stored its values or will read them."""
-        if isinstance(handler, BuiltinField) and (
-            inherits(handler, "encode") or inherits(handler, "get_decoder_class")
-        ):
-            return handler
-        return None
-
     def _check_fields(self) -> None:
-        for number, handler in enumerate(self._builtin):
-            faults = handler._faults(self.metadata[f"f{number}"], self.tables) if handler else {}
-            for fault, samples in faults.items():
-                if samples.any():
-                    raise self.tables.sample_error(
-                        int(samples.argmax()), f"has {fault} in {self.field_names[number]!r}"
-                    )
+        for number, (name, handler) in enumerate(self.handlers.items()):
+            # A subclass that replaces both ends may store its values in any way.
+            uses_builtin_code = inherits(handler, "encode") or inherits(handler, "get_decoder_class")
+            if isinstance(handler, BuiltinField) and uses_builtin_code:
+                for fault, samples in handler._faults(self.metadata[f"f{number}"], self.tables).items():
+                    if samples.any():
+                        raise self.tables.sample_error(int(samples.argmax()), f"has {fault} in {name!r}")
 
     def _value(self, sample_id: int, number: int) -> Any:
-        handler, row = self._builtin[number], self.metadata[f"f{number}"][sample_id]
-        if handler is None:
-            return row.copy()
+        handler, column = self.handlers[self.field_names[number]], self.metadata[f"f{number}"]
+        if not (isinstance(handler, BuiltinField) and inherits(handler, "get_decoder_class")):
+            if number not in self._custom_decoders:
+                from .fields._custom_value import CustomDecoder  # It needs torch and Numba.
+
+                self._custom_decoders[number] = CustomDecoder(handler, column, self.tables)
+            return self._custom_decoders[number](sample_id)
         try:
-            return handler._deserialise(row, self.tables)
+            return handler._deserialise(column[sample_id], self.tables)
         except DatasetError:
             raise
         except ValueError as error:

@@ -56,8 +56,7 @@ def test_it_writes_both_splits_and_redoes_only_what_has_changed(tmp_path, imagen
     assert contents(Reader(val)) == [(*key, key[0]) for key in VAL]
     val.unlink()
     assert written("--workers", "1") == ["val"]
-    assert written("--seed", "1") == ["train", "val"]
-    assert written("--seed", "1", "--force") == ["train", "val"]
+    assert written("--force") == ["train", "val"]
 
 
 def test_without_imagenet_it_converts_the_sample(tmp_path):
@@ -103,9 +102,9 @@ def test_a_fresh_checkout_is_set_up_once(tmp_path, imagenet, bare_path):
 
     launcher(checkout / "python", "")
     put(checkout / "Makefile", "install:\n\tmkdir .venv .venv/bin\n\tcp python .venv/bin\n")  # fails if run twice
-    for _ in range(2):
-        result = bash(script, "500", "1", "90", cwd=tmp_path, IMAGENET_DIR=imagenet, PATH=bare_path)
-        assert result.returncode == 0
+    assert bash(script, "500", "1", "90", cwd=tmp_path, IMAGENET_DIR=imagenet, PATH=bare_path).returncode == 0
+    again = bash(script, "500", "1", "90", "--typo", cwd=tmp_path, IMAGENET_DIR=imagenet, PATH=bare_path)
+    assert "No such option" in again.stderr
     assert len(Reader(tmp_path / "data/train_500_1_90.ffcv")) == len(TRAIN)
 
 

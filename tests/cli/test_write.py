@@ -12,6 +12,7 @@ from collections import namedtuple
 import pytest
 from PIL import Image
 
+from ffcv_pipeline.cli.write import command
 from ffcv_pipeline.errors import WriteError
 from ffcv_pipeline.reader import Reader
 from tests.sources import layouts
@@ -65,9 +66,10 @@ def test_a_bad_image_is_named_and_then_skipped_and_counted(root, out):
     assert (info["num_samples"], info["skipped"]) == (len(TRAIN), 1)
 
 
-def test_if_needed_notices_a_changed_image(root, out):
-    def writes():
-        return "Wrote" in run_command("write", root / "train", out, "--if-needed").stdout
+def test_if_needed_notices_any_change(root, out, capsys):
+    def writes(**options):
+        command(root / "train", out, if_needed=True, **options)
+        return "Wrote" in capsys.readouterr().out
 
     for number in range(40):  # more than the few whose bytes go into the signature
         put(root / "train" / WNIDS[0] / f"{number}.png", layouts.image_bytes(0, 0))
@@ -80,6 +82,10 @@ def test_if_needed_notices_a_changed_image(root, out):
     assert writes()
     os.truncate(out, out.stat().st_size - 1)
     assert writes()
+    assert not writes(workers=1, skip_bad=True)
+    for options in ({"seed": 1}, {"jpeg_quality": 80}, {"limit": 9}, {"classes": put(root / "classes", WNIDS[0])}):
+        assert writes(**options)
+        assert writes()
 
 
 def test_the_expected_size_is_close_and_a_full_disk_is_refused(tmp_path, out, monkeypatch, capsys):
@@ -103,8 +109,8 @@ def test_ctrl_c_leaves_nothing(tmp_path, out):
     Image.new("RGB", (2000, 2000)).save(tmp_path / "in/class/0.jpg")
     for number in range(1, 3000):
         os.link(tmp_path / "in/class/0.jpg", tmp_path / f"in/class/{number}.jpg")
-    command = [sys.executable, "-m", "ffcv_pipeline", "write", tmp_path / "in", out, "--max-resolution", "50"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    arguments = [sys.executable, "-m", "ffcv_pipeline", "write", tmp_path / "in", out, "--max-resolution", "50"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         wait_until(lambda: any(path.stat().st_size > 1 << 23 for path in out.parent.glob(".*")) or process.poll())
         os.killpg(process.pid, signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]

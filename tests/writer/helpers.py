@@ -4,12 +4,14 @@ import struct
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ffcv_pipeline import fields as our_fields
 from ffcv_pipeline.fields.base import ARG_TYPE
+from ffcv_pipeline.pipeline.operation import AllocationQuery, Operation
 from ffcv_pipeline.writer import DatasetWriter
 
 PAGE = 1 << 21
@@ -68,6 +70,24 @@ class Lazy:
         return self.function(int(index))
 
 
+class TwoPartDecoder(Operation):
+    """Gives the sum of each part's bytes."""
+
+    def declare_state_and_memory(self, previous_state):
+        return replace(previous_state, shape=(2,), dtype=np.dtype("i8")), AllocationQuery((2,), np.dtype("i8"))
+
+    def generate_code(self):
+        read = self.memory_read
+
+        def decode(sample_ids, sums, metadata, storage_state):
+            for place, sample_id in enumerate(sample_ids):
+                for part in range(2):
+                    sums[place, part] = read(metadata[sample_id]["ptr"][part], storage_state).sum()
+            return sums
+
+        return decode
+
+
 class TwoPartField(our_fields.Field):
     """A custom field that stores a pair of byte strings as two values, and keeps an argument of its own."""
 
@@ -94,7 +114,7 @@ class TwoPartField(our_fields.Field):
             destination["ptr"][0, number], destination["size"][0, number] = pointer, len(part)
 
     def get_decoder_class(self):
-        raise NotImplementedError
+        return TwoPartDecoder
 
 
 def write(path, fields, samples, *, workers=2, seed=0, **options):

@@ -96,6 +96,7 @@ def test_a_sample_shares_a_page_unless_it_is_larger(tmp_path, custom):
     np.testing.assert_array_equal(reader[6][0], samples[6][0])
     if custom:
         assert reader.handlers["b"].tag == 9
+        assert [sums.tolist() for _, sums in reader] == [[sum(b[:5]), sum(b[5:])] for _, b in samples]
         assert reader.metadata["f1"]["ptr"].tolist() == table["ptr"].reshape(-1, 3)[:, 1:].tolist()
 
 

@@ -1,0 +1,46 @@
+"""Running a custom field's decoder on one sample, outside a loader."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..format import Tables
+from ..pipeline.allocation_query import AllocationQuery
+from ..pipeline.state import State
+from ..storage import Region, memory_read
+from .base import Field
+
+
+class CustomDecoder:
+    """The decoder's function runs as plain Python, so nothing has to be compiled for it."""
+
+    def __init__(self, field: Field, column: np.ndarray, tables: Tables) -> None:
+        self._column, self._tables = column, tables
+        self._starts, self._ends = tables.allocations.sample_extents()
+        decoder = field.get_decoder_class()()
+        decoder.accept_field(field)
+        decoder.accept_globals(column, memory_read)
+        _, self._query = decoder.declare_state_and_memory(State(True, torch.device("cpu"), (), np.dtype("u1")))
+        self._function = decoder.generate_code()
+
+    def __call__(self, sample_id: int) -> Any:
+        starts, ends = self._starts[sample_id : sample_id + 1], self._ends[sample_id : sample_id + 1]
+        start, end, allocations = int(starts[0]), int(ends[0]), self._tables.allocations
+        data = self._tables.read(start, end - start)
+        self._tables.check_sample(sample_id, data, start)
+        own = slice(*np.searchsorted(allocations.pointers, (start, end + 1)))
+        pointers, sizes = allocations.pointers[own].copy(), allocations.sizes[own].copy()
+        region = Region(data, starts, ends, np.zeros(1, np.int64), pointers, sizes)
+        return self._function(np.array([sample_id]), _allocate(self._query), self._column, region)[0]
+
+
+def _allocate(query: AllocationQuery | tuple[AllocationQuery, ...] | None) -> Any:
+    if query is None:
+        return None
+    if not isinstance(query, AllocationQuery):
+        return tuple(map(_allocate, query))
+    shape = (1, *map(int, np.ravel(query.shape)))
+    if isinstance(query.dtype, torch.dtype):
+        return torch.zeros(shape, dtype=query.dtype, device=query.device)
+    return np.zeros(shape, query.dtype)
