@@ -33,3 +33,26 @@ def image_file(tmp_path_factory, pictures):
     from tests.pictures import write_images
 
     return write_images(tmp_path_factory.mktemp("images") / "images.ffcv", pictures, write_mode="proportion")
+
+
+@pytest.fixture(scope="session")
+def small_imagenet(tmp_path_factory):
+    """A folder with `imagenet/{train,val}`, of four classes told apart by colour, and the two files in `data`."""
+    import subprocess
+    import sys
+
+    import cv2
+
+    from tests.pictures import picture
+
+    root = tmp_path_factory.mktemp("small_imagenet")
+    for split, count in (("train", 64), ("val", 16)):
+        for number in range(count):
+            image, label = picture(number, 70 + number, 120 - number // 2), number % 4
+            image[..., label : label + 1] //= 8
+            (root / "imagenet" / split / f"n{label}").mkdir(parents=True, exist_ok=True)
+            cv2.imwrite(str(root / "imagenet" / split / f"n{label}" / f"{number}.JPEG"), image)
+        command = ["write", root / "imagenet", root / f"data/{split}_500_0.5_90.ffcv", "--split", split]
+        (root / "data").mkdir(exist_ok=True)
+        subprocess.run([sys.executable, "-m", "ffcv_pipeline", *command], check=True, capture_output=True)
+    return root

@@ -24,10 +24,13 @@ from ._graph import Stage
 from ._plan import Node, Plan, blame
 from ._schedule import Batch
 
+# Told of each stretch of work: the node, its seconds, and the samples that it finished.
+Timer = Callable[[Node, float, int], None]
+
 
 @dataclass
 class Setting:
-    """What all batches of an epoch share. If `seconds` is given, the time of each stage is added to it."""
+    """What all batches of an epoch share."""
 
     plan: Plan
     tables: Tables
@@ -38,7 +41,7 @@ class Setting:
     batch_size: int
     workers: int
     verify: bool
-    seconds: dict[Node, float] | None = None
+    timer: Timer | None = None
 
 
 class Job:
@@ -99,16 +102,13 @@ class Job:
         started = time.perf_counter()
         try:
             yield
-        except StopIteration as error:  # As it is, it would pass for the end of the epoch.
-            raise RuntimeError(f"StopIteration was raised in {node.stage}") from error
+        except StopIteration:  # As it is, it would pass for the end of the epoch.
+            raise RuntimeError(f"StopIteration was raised in {node.stage}")  # noqa: B904  contextlib unwraps a cause.
         except (Exception, SystemExit) as error:
             blame(error, node.stage)
             raise
-        self._add_time(node, time.perf_counter() - started)
-
-    def _add_time(self, node: Node, seconds: float) -> None:
-        if self._setting.seconds is not None:
-            self._setting.seconds[node] += seconds
+        if timer := self._setting.timer:
+            timer(node, time.perf_counter() - started, 0 if node.kernel else len(self.batch.ids))
 
     def _context(self, stage: Stage) -> Context:
         draws = Draws(self._setting.key, (stage.output, stage.number), self.batch.positions)
@@ -133,14 +133,15 @@ class Job:
                     node.mirror.kernel._draw(call.parameters, self._context(node.mirror.stage))
                 steps.append(Step(call, source, places[node]))
                 arrays += [batch, self._results.get(node)]
-        return Program(steps, len(self.batch.ids), (arrays, self._region), timed=self._setting.seconds is not None)
+        return Program(steps, len(self.batch.ids), (arrays, self._region), timed=self._setting.timer is not None)
 
     def _account_for(self, program: Program, nodes: list[Node]) -> None:
         if program.failure:
             step, error = program.failure
             raise blame(error, nodes[step].stage)
-        for node, nanoseconds in zip(nodes, program.nanoseconds.tolist(), strict=True):
-            self._add_time(node, nanoseconds / 1e9)
+        if timer := self._setting.timer:
+            for node, nanoseconds in zip(nodes, program.nanoseconds.tolist(), strict=True):
+                timer(node, nanoseconds / 1e9, program.count)
 
     def _checked_input(self, node: Node) -> np.ndarray:
         """Kernels trust the declared shape, so a user's stage is held to it."""

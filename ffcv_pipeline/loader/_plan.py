@@ -93,7 +93,7 @@ class Planner:
     """`code` holds users' compiled functions. It is replaced when they are generated again."""
 
     def __init__(self, reader: Reader, graph: Graph) -> None:
-        self._reader, self._graph = reader, graph
+        self._reader, self.graph = reader, graph
         self.forget_code()
 
     def forget_code(self) -> None:
@@ -103,14 +103,14 @@ class Planner:
         if self.code.process != os.getpid():
             self.forget_code()
         nodes: dict[Stage, Node] = {}
-        for stage in self._graph.stages:
+        for stage in self.graph.stages:
             try:
                 nodes[stage] = self._node(stage, nodes[stage.parent] if stage.parent else None)
             except PipelineError as error:
-                raise PipelineError(f"Cannot use {stage}: {error}. {self._graph.example(stage.field_name)}") from None
+                raise PipelineError(f"Cannot use {stage}: {error}. {self.graph.example(stage.field_name)}") from None
             except Exception as error:
                 raise blame(error, stage) from error.__cause__
-        outputs = [nodes[stage] for stage in self._graph.outputs]
+        outputs = [nodes[stage] for stage in self.graph.outputs]
         for node in outputs:
             node.is_output = True
         kept = [node for node in nodes.values() if not _fuse_into_parent(node, outputs)]

@@ -1,5 +1,7 @@
 """An epoch's threads: the workers, which run kernels, and the batch thread, which runs everything else in order."""
 
+import atexit
+import ctypes
 import os
 import threading
 import time
@@ -14,21 +16,33 @@ from ..pipeline._program import Program, Worker
 from ._job import Job
 
 _WAKE = 1  # For the batch thread, in place of a finished program's address.
-_SECONDS_TO_STOP = 2  # Only a user's stage takes longer, and it cannot be interrupted.
+_SECONDS_TO_STOP = 1  # Only a user's stage takes longer. It is left to finish by itself.
 
 
 class _Stopped(BaseException):
     """Unwinds the batch thread, past any handler in a user's stage."""
 
 
+def _interrupt(thread: threading.Thread) -> None:
+    """At exit only. A thread that is still inside torch or the compiler when those are torn down can crash."""
+    if thread.is_alive() and thread.ident:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(_Stopped))
+        thread.join(_SECONDS_TO_STOP)
+
+
 class _Pipe:
-    """Carries addresses. It closes when the last thread that can use it has gone."""
+    """Carries addresses. Unless closed earlier, it stays open until the last thread that can use it has gone."""
 
     def __init__(self) -> None:
         self.read_end, self.write_end = os.pipe()
-        weakref.finalize(
-            self, lambda *ends: [os.close(end) for end in ends], self.read_end, self.write_end
-        ).atexit = False
+        self._closers = [weakref.finalize(self, os.close, end) for end in (self.read_end, self.write_end)]
+        for closer in self._closers:
+            closer.atexit = False
+
+    def close(self) -> None:
+        self.read_end = self.write_end = runner.NO_PIPE
+        for closer in self._closers:
+            closer()
 
     def send(self, address: int, times: int = 1) -> None:
         data = np.full(times, address, np.int64).tobytes()
@@ -85,6 +99,14 @@ class Threads:
         for thread in self._threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))
+        if not any(thread.is_alive() for thread in self._threads):  # Else the garbage collector sees to these.
+            self._running.clear()
+            self._to_workers.close()
+            self._to_batch_thread.close()
+        elif threading.main_thread().is_alive():
+            atexit.register(_interrupt, self._threads[-1])
+        else:
+            _interrupt(self._threads[-1])
 
     def _work(self) -> None:
         Worker(self._running).serve(self._to_workers.read_end, self._to_batch_thread.write_end)

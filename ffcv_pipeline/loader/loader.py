@@ -20,9 +20,9 @@ from . import _position, _settings, _warnings
 from ._buffers import Buffers
 from ._epoch import EpochIterator
 from ._graph import Graph
-from ._job import Setting
+from ._job import Setting, Timer
 from ._ordering import ORDER_TYPE, Ordering, OrderOption
-from ._plan import Node, Planner
+from ._plan import Planner
 from ._position import Position
 from ._schedule import Schedule
 from ._stats import Stats
@@ -165,6 +165,22 @@ class Loader:
         Loader.__init__(filtered, **{**self._arguments, "seed": self.seed, "indices": self.indices[passes]})
         return filtered
 
+    def _trial(self, indices: np.ndarray | None = None) -> "Loader":
+        """A twin with the same stages and compiled code, for the profiler to run while this one stays where it is.
+
+        With `indices` it loads just those, in that order, from the page cache and on one rank.
+        """
+        twin = copy.copy(self)
+        twin._buffers, twin._ordering = Buffers(self.batches_ahead + 2), copy.copy(self._ordering)
+        twin._ordering.forget()
+        twin._position = twin._next = Position(secrets.randbits(8) if self._ordering.is_global else 0)
+        twin.recompile = twin.drop_last = False
+        if indices is not None:
+            twin._ordering, twin.indices = Ordering(OrderOption.SEQUENTIAL, {}), indices
+            twin.rank, twin.world_size, twin.global_batch_size, twin.weights = 0, 1, None, None
+            twin._store = self._store if self.os_cache else MappedStore(self.reader.tables)
+        return twin
+
     def _schedule(self) -> Schedule:
         batch_size = _settings.whole_number("batch_size", self.batch_size, 1)
         rank, ranks = (self.rank, self.world_size) if self._ordering.is_global else (0, 1)
@@ -179,8 +195,7 @@ class Loader:
             )
         return schedule
 
-    def _iterate(self, seconds: dict[Node, float] | None = None) -> EpochIterator:
-        """`seconds` collects each stage's time, for the profiler."""
+    def _iterate(self, timer: Timer | None = None) -> EpochIterator:
         started = time.perf_counter()
         start, identity, schedule = self._next, self._ordering.identity(self), self._schedule()
         if start.identity:
@@ -200,7 +215,7 @@ class Loader:
             schedule.batch_size,
             self.num_workers,
             self._verify,
-            seconds,
+            timer,
         )
         position = Position(start.epoch, start.position, identity)
         batches = schedule.batches(order, start.position)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+from ..kernels.random import fill
 
 
 def hash_key(*parts: object) -> int:
@@ -16,13 +16,6 @@ def hash_key(*parts: object) -> int:
 def generator(*parts: object) -> np.random.RandomState:
     """NumPy promises never to change this class's algorithms, which a saved position relies on."""
     return np.random.RandomState(np.random.PCG64(hash_key(*parts)))
-
-
-def _mix(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function."""
-    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ x >> np.uint64(31)
 
 
 class Draws:
@@ -38,22 +31,25 @@ class Draws:
 
     def bits(self, size: int | None = None) -> np.ndarray:
         """uint64 of shape (samples,), or (samples, size)."""
-        if not self._drawn:
-            key = np.uint64(hash_key(self._epoch_key, self._stage_key))
-            self._streams = _mix(self._positions.astype(np.uint64) * _GOLDEN_GAMMA + key)[:, None]
-        first, self._drawn = self._drawn + 1, self._drawn + (1 if size is None else size)
-        bits = _mix(self._streams + np.arange(first, self._drawn + 1, dtype=np.uint64) * _GOLDEN_GAMMA)
-        return bits[:, 0] if size is None else bits
+        return self._next(size, np.uint64)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int | None = None) -> np.ndarray:
-        return (self.bits(size) >> np.uint64(11)).view(np.int64) * 2.0**-53 * (high - low) + low
+        return self._next(size, np.float64) * (high - low) + low
+
+    def _next(self, size: int | None, dtype: type) -> np.ndarray:
+        positions, each = np.ascontiguousarray(self._positions, np.int64), 1 if size is None else size
+        values = np.empty(len(positions) if size is None else (len(positions), size), dtype)
+        key, first = hash_key(self._epoch_key, self._stage_key), self._drawn + 1
+        fill(key, positions.ctypes.data, len(positions), first, each, values.ctypes.data, dtype is np.float64)
+        self._drawn += each
+        return values
 
     def integers(self, low: Any, high: Any, size: int | None = None) -> np.ndarray:
         """From `low` up to but not including `high`. Either may be an array."""
         return low + (self.uniform(size=size) * (high - low)).astype(np.int64)
 
     def chance(self, probability: float) -> np.ndarray:
-        return self.uniform() < probability
+        return self._next(None, np.float64) < probability
 
     def shared(self, kind: str) -> np.random.RandomState:
         """A generator for the batch as a whole, the same in every stage that names the same `kind`."""

@@ -36,4 +36,5 @@ class Compiler:
         if not cls.is_enabled or numba.extending.is_jitted(code):
             return code
         parallel = bool(getattr(code, "is_parallel", False)) and _numba_state.pool_is_usable()
-        return numba.njit(signature, fastmath=True, nogil=True, error_model="numpy", parallel=parallel)(code)
+        nogil = not hasattr(code, "without_memory")  # A built-in stage's function goes back to Python.
+        return numba.njit(signature, fastmath=True, nogil=nogil, error_model="numpy", parallel=parallel)(code)

@@ -44,6 +44,7 @@ class Store(ABC):
 
     def stream(self, batches: Iterable[_Batch]) -> Generator[tuple[_Batch, Region], None, None]:
         """Each batch with a region that holds its samples. Closing the generator ends the reading."""
+        read_runs.address  # noqa: B018  Compiled here, where an error or Ctrl-C reaches the caller.
         stop = np.zeros(1, np.int64)
         windows = self._windows(batches)
         threads: list[threading.Thread] = []
