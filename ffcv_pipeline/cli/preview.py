@@ -1,0 +1,23 @@
+"""`ffcv-pipeline preview`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ._pictures import check_picture_path
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A dataset file, ours or FFCV's.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write.")] = Path("grid.png"),
+    count: Annotated[int, typer.Option(min=1, max=1024, help="How many samples.")] = 32,
+    resolution: Annotated[int, typer.Option(min=16, max=1024, help="Side of each crop.")] = 160,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the samples and their crops.")] = 0,
+) -> None:
+    """Draw samples as training sees them, cropped and flipped, with their class names."""
+    from ..preview import draw_grid
+
+    check_picture_path(output)
+    draw_grid(file, count, resolution, seed).save(output)
+    print(f"Wrote {output}.")

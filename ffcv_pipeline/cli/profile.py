@@ -1,0 +1,34 @@
+"""`ffcv-pipeline profile`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ._pictures import check_picture_path
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A dataset file, ours or FFCV's.")],
+    resolution: Annotated[int, typer.Option(min=1, help="Side of the training crops.")] = 224,
+    batch_size: Annotated[int, typer.Option(min=1)] = 256,
+    workers: Annotated[int | None, typer.Option(min=1, help="Loader threads. By default, one a usable core.")] = None,
+    model: Annotated[str | None, typer.Option(help="Also time this torchvision model, such as resnet50.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    plot: Annotated[Path | None, typer.Option(help="Also draw the report to this picture.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.1, help="About how long to measure for.")] = 20,
+) -> None:
+    """Find what limits an epoch: storage, decoding, a stage, the transfer or the model."""
+    from ..profiling import profile
+    from ..profiling.plot import require_plotting, save_plot
+    from ..profiling.standard import standard_loader
+
+    if plot:
+        check_picture_path(plot)
+        require_plotting()
+    report = profile(standard_loader(file, resolution, batch_size, workers), model, seconds=seconds, quiet=as_json)
+    if as_json:
+        print(json.dumps(report.as_dict(), indent=2))
+    if plot:
+        save_plot(report, plot)

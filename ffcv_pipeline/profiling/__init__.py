@@ -1,0 +1,6 @@
+"""Finding out what limits a loader."""
+
+from .report import Report
+from .session import profile
+
+__all__ = ["Report", "profile"]

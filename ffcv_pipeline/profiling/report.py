@@ -1,0 +1,86 @@
+"""What the profiler measures and concludes. Rates are images a second, for one rank."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass
+class Machine:
+    cpu: str
+    usable_cores: int
+    vector_bits: int
+    memory_bytes: int
+    gpu: str | None
+
+
+@dataclass
+class Storage:
+    """`cached_share` is None where the system cannot say. Without `bypassed_cache`, the speeds may be the cache's."""
+
+    file_bytes: int
+    bytes_per_sample: float
+    cached_share: float | None
+    sequential_bytes_per_second: float
+    random_bytes_per_second: float
+    bypassed_cache: bool
+
+
+@dataclass
+class Stage:
+    """`runs_on` is "workers", among which a stage is spread, or "one thread"."""
+
+    output: str
+    name: str
+    microseconds: float
+    runs_on: str
+    is_decoder: bool
+
+
+@dataclass
+class Dataset:
+    """How the file is stored and read. The last two are None if no pipeline decodes images."""
+
+    path: str
+    samples_per_epoch: int
+    order: str
+    os_cache: bool
+    raw_share: float | None
+    restart_markers: bool | None
+
+
+@dataclass
+class Report:
+    """`str()` gives the text that the command prints, and `as_dict()` its JSON.
+
+    Attributes:
+        images_per_second: Of the loader as it is, from wherever the file is now.
+        cached_images_per_second: The same on samples that are in memory.
+        limits: The rate that each part could sustain if nothing else held it up.
+        bottleneck: "storage", "decoding", "transfer", "model", or a stage's name.
+        epoch_seconds: Projected from the lowest limit.
+    """
+
+    machine: Machine
+    storage: Storage
+    dataset: Dataset
+    workers: int
+    images_per_second: float
+    cached_images_per_second: float
+    stages: list[Stage]
+    by_workers: dict[int, float]
+    by_resolution: dict[int, float]
+    transfer_images_per_second: float | None
+    model_images_per_second: float | None
+    limits: dict[str, float] = field(default_factory=dict)
+    bottleneck: str = ""
+    verdict: str = ""
+    epoch_seconds: float = 0.0
+    advice: list[str] = field(default_factory=list)
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        from .text import describe
+
+        return describe(self)

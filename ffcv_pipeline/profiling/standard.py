@@ -1,0 +1,28 @@
+"""The loader that the command profiles."""
+
+import os
+from typing import Any
+
+import torch
+
+from ..cuda import default_device
+from ..fields import RGBImageField
+from ..fields.decoders import RandomResizedCropRGBImageDecoder
+from ..loader import Loader, OrderOption
+from ..presets import IMAGENET_MEAN, IMAGENET_STD
+from ..reader import Reader
+from ..transforms import NormalizeImage, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
+
+
+def standard_loader(path: str | os.PathLike[str], resolution: int, batch_size: int, workers: int | None) -> Loader:
+    """Images go through the trainer's pipeline, and any other field through its default decoder."""
+    device = default_device()
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    pipelines: dict[str, list[Any]] = {}
+    for name, field in Reader(path).handlers.items():
+        pipelines[name] = [ToTensor(), ToDevice(device)]
+        if isinstance(field, RGBImageField):
+            start = RandomResizedCropRGBImageDecoder((resolution, resolution)), RandomHorizontalFlip()
+            end = ToTorchImage(), NormalizeImage(IMAGENET_MEAN, IMAGENET_STD, dtype)
+            pipelines[name] = [*start, *pipelines[name], *end]
+    return Loader(path, batch_size, workers or -1, order=OrderOption.RANDOM, pipelines=pipelines)

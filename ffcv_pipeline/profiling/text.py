@@ -1,0 +1,50 @@
+"""A report as plain text."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from rich.filesize import decimal
+
+from .report import Report
+
+
+def describe(report: Report) -> str:
+    return "\n".join(_lines(report))
+
+
+def _lines(report: Report) -> Iterator[str]:
+    machine, storage = report.machine, report.storage
+    cached = "an unknown share" if storage.cached_share is None else f"{storage.cached_share:.0%}"
+    yield f"Machine     {machine.cpu}, {machine.usable_cores} usable cores, {machine.vector_bits}-bit vectors"
+    yield f"GPU         {machine.gpu or 'none in use'}"
+    yield f"Memory      {decimal(machine.memory_bytes)} for a file of {decimal(storage.file_bytes)}, {cached} cached"
+    yield (
+        f"Storage     {storage.sequential_bytes_per_second / 1e6:,.0f} MB/s sequential, "
+        f"{storage.random_bytes_per_second / 1e6:,.0f} MB/s random"
+        + ("" if storage.bypassed_cache else " (through the cache, which this file system cannot bypass)")
+    )
+
+    yield "\nus an image  runs on     stage"
+    for stage in report.stages:
+        yield f"{stage.microseconds:>11,.1f}  {stage.runs_on:<10}  {stage.output}: {stage.name}"
+
+    yield "\n   images/s"
+    yield f"{report.images_per_second:>11,.0f}  the loader, from where the file is now"
+    for count, rate in report.by_workers.items():
+        yield f"{rate:>11,.0f}  from memory, {count} worker{'s' * (count > 1)}{' (as set)' * (count == report.workers)}"
+    for side, rate in report.by_resolution.items():
+        yield f"{rate:>11,.0f}  from memory, {side} px"
+    titles = {
+        "storage": "what storage allows",
+        "transfer": "what the bus allows",
+        "model": "the model on ready batches",
+    }
+    for name, title in titles.items():
+        if name in report.limits:
+            yield f"{report.limits[name]:>11,.0f}  {title}"
+
+    seconds = report.epoch_seconds
+    duration = f"{seconds:.2g} s" if seconds < 60 else timedelta(seconds=round(seconds))
+    yield f"\n{report.verdict}"
+    yield f"An epoch of {report.dataset.samples_per_epoch:,} samples would take about {duration}."
+    yield from (f"- {line}" for line in report.advice)

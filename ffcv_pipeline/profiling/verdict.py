@@ -1,0 +1,110 @@
+"""From measurements to what limits an epoch, and what to change."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .report import Report, Stage
+
+_CACHED_ENOUGH = 0.95
+_WORTH_CHANGING = 1.2
+
+
+def conclude(report: Report) -> Report:
+    stage = _slowest_stage(report)
+    stage_name = "decoding" if stage.is_decoder else stage.name
+    limits = {
+        "storage": _storage_limit(report),
+        stage_name: report.cached_images_per_second,
+        "transfer": report.transfer_images_per_second,
+        "model": report.model_images_per_second,
+    }
+    known = {name: rate for name, rate in limits.items() if rate}
+    if known.get("transfer", float("inf")) < known[stage_name] * _WORTH_CHANGING:
+        del known[stage_name]  # The loader's rate includes the transfer, so it then says nothing of the stages.
+    bottleneck = min(known, key=known.__getitem__)
+    if bottleneck == "storage":
+        subject, advice = "Storage", list(_about_storage(report))
+    elif bottleneck == "transfer":
+        subject = "The transfer to the GPU"
+        advice = ["Send uint8: put NormalizeImage and Convert after ToDevice.", "Check the PCIe link in nvidia-smi."]
+    elif bottleneck == "model":
+        subject = "The model"
+        advice = ["The loader keeps up. For a shorter epoch, lower the resolution, set training.compile=1 or add GPUs."]
+    else:
+        subject = "Decoding" if stage.is_decoder else f"The stage {stage.name} of {stage.output!r}"
+        advice = list(_about_stage(report, stage))
+    if report.model_images_per_second is None:
+        advice.append("Give a model (--model resnet50) to see whether it could use more than this.")
+    if bottleneck != "storage" and _misses_cache(report) and not _fits(report) and _is_scattered(report):
+        advice.append("The file does not fit in memory: OrderOption.QUASI_RANDOM with os_cache=False spares storage.")
+    verdict = f"{subject} is the bottleneck, at {known[bottleneck]:,.0f} images/s."
+    seconds = report.dataset.samples_per_epoch / known[bottleneck]
+    return replace(report, limits=known, bottleneck=bottleneck, verdict=verdict, epoch_seconds=seconds, advice=advice)
+
+
+def _slowest_stage(report: Report) -> Stage:
+    """The costliest stage of whichever is slower: the workers together, or the one thread."""
+    threads = {"workers": min(report.workers, report.machine.usable_cores), "one thread": 1}
+    load = {kind: sum(s.microseconds for s in report.stages if s.runs_on == kind) / threads[kind] for kind in threads}
+    return max((s for s in report.stages if s.runs_on == max(load, key=load.__getitem__)), key=lambda s: s.microseconds)
+
+
+def _fits(report: Report) -> bool:
+    return report.storage.file_bytes <= report.machine.memory_bytes
+
+
+def _misses_cache(report: Report) -> float:
+    """The share of an epoch's bytes that must come from storage."""
+    cached = report.storage.cached_share
+    if cached is None:
+        cached = min(report.machine.memory_bytes / report.storage.file_bytes, 1)
+    return 0.0 if cached >= _CACHED_ENOUGH else 1 - cached
+
+
+def _is_scattered(report: Report) -> bool:
+    return report.dataset.order not in ("Sequential", "QuasiRandom")
+
+
+def _storage_limit(report: Report) -> float | None:
+    storage = report.storage
+    if not (_misses_cache(report) and storage.bytes_per_sample):
+        return None
+    speed = storage.random_bytes_per_second if _is_scattered(report) else storage.sequential_bytes_per_second
+    limit = speed / (storage.bytes_per_sample * _misses_cache(report))
+    is_visibly_slowed = report.images_per_second < report.cached_images_per_second / 2
+    return min(limit, report.images_per_second) if is_visibly_slowed else limit
+
+
+def _about_storage(report: Report) -> Iterator[str]:
+    storage = report.storage
+    if _fits(report):
+        seconds = report.dataset.samples_per_epoch / report.cached_images_per_second
+        yield f"The file fits in memory, so only the first epoch is this slow. Later ones can load in {seconds:.3g} s."
+    elif _is_scattered(report):
+        yield "Use quasi-random order (OrderOption.QUASI_RANDOM with os_cache=False, or data.in_memory=0)."
+    if report.dataset.raw_share:
+        yield "Store every image as a JPEG (write_dataset.sh 500 1 90), about an eighth of its raw size."
+    yield f"Copy the file to a local SSD. This storage reads {storage.sequential_bytes_per_second / 1e6:,.0f} MB/s."
+
+
+def _about_stage(report: Report, stage: Stage) -> Iterator[str]:
+    if stage.runs_on == "one thread":
+        yield (
+            f"{stage.name} runs on one thread, so more workers will not help. Use a built-in transform, compile it "
+            "with is_parallel = True, or move it after ToDevice."
+        )
+        return
+    cores = report.machine.usable_cores
+    if report.workers < cores:
+        yield f"Use more workers: {cores}, one for each core, gave {report.by_workers[cores]:,.0f} images/s."
+    else:
+        yield f"All {cores} usable cores are busy. Ask for more of them, or lower the resolution."
+    if not stage.is_decoder:
+        yield f"Drop {stage.name}, or do it on the GPU after ToDevice."
+    elif report.dataset.restart_markers is False:
+        yield (
+            "The JPEGs have no restart markers, so blocks outside the crop are decoded too. "
+            "Write the file again with ffcv-pipeline."
+        )
+    elif report.dataset.raw_share is not None and report.dataset.raw_share < 1 and _fits(report):
+        yield "If memory allows, store more images raw (a lower second number for write_dataset.sh), or smaller."
