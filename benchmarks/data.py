@@ -1,0 +1,100 @@
+"""The photos, and the files that each library makes of them. Files are kept for later runs."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+
+PHOTOS = 4000
+WORKERS = 2
+
+_FFCV_WRITER = f"""
+import sys
+from ffcv.fields import IntField, RGBImageField
+from ffcv.writer import DatasetWriter
+from torchvision.datasets import ImageFolder
+import time
+
+source, output, share = sys.argv[1:]
+started = time.perf_counter()
+image = RGBImageField("proportion", 500, compress_probability=float(share), jpeg_quality=90)
+fields = dict(image=image, label=IntField())
+DatasetWriter(output, fields, num_workers={WORKERS}).from_indexed_dataset(ImageFolder(source), chunksize=100)
+print(time.perf_counter() - started)
+"""
+
+
+class Data:
+    """`root` has `train` and `val` as class folders, of at most PHOTOS images each."""
+
+    def __init__(self, source, work):
+        self.is_generated = not source
+        self.work = work.resolve() / hashlib.sha256(os.path.abspath(source or "generated").encode()).hexdigest()[:8]
+        self.root = self.work / "photos"
+        if self.is_generated:
+            print("IMAGENET_DIR is not set, so these are generated pictures, which decode faster than photos.\n")
+        self._once(self.root, lambda folder: self._link(Path(source), folder) if source else self._generate(folder))
+
+    def file(self, library, share, split="train"):
+        """As `write_dataset.sh 500 SHARE 90` or FFCV's equivalent writes it."""
+        return self._once(
+            self.work / f"{library}_{split}_{share}.ffcv", lambda path: self.write(library, share, path, split)
+        )
+
+    def write(self, library, share, path, split="train"):
+        """Returns the seconds that FFCV's writer took without its imports, or None for ours."""
+        if library == "ffcv":
+            command = ["-c", _FFCV_WRITER, self.root / split, path, share]
+        else:
+            command = ["-m", "ffcv_pipeline", "write", self.root, path, "--split", split, "--workers", WORKERS]
+            command += ["--max-resolution", 500, "--compress-probability", share, "--jpeg-quality", 90]
+        done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        return float(done.stdout.split()[-1]) if library == "ffcv" else None
+
+    def jpeg_folder(self, split="train"):
+        """The same photos at 500 px and quality 90, for the libraries that read files."""
+
+        def convert(folder):
+            for photo in sorted((self.root / split).glob("*/*")):
+                image = cv2.imread(str(photo), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+                if (ratio := 500 / max(image.shape[:2])) < 1:
+                    size = int(image.shape[1] * ratio), int(image.shape[0] * ratio)
+                    image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+                (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
+                cv2.imwrite(
+                    str(folder / photo.parent.name / f"{photo.stem}.jpg"), image, [cv2.IMWRITE_JPEG_QUALITY, 90]
+                )
+
+        return self._once(self.work / f"{split}_jpegs", convert)
+
+    @staticmethod
+    def _once(path, make):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            make(unfinished := path.with_name(f"unfinished_{os.getpid()}_{path.name}"))
+            unfinished.rename(path)
+        return path
+
+    @staticmethod
+    def _link(source, folder):
+        for split in ("train", "val"):
+            photos = sorted((source / split).glob("*/*.[Jj][Pp]*[Gg]"))
+            if not photos:
+                sys.exit(f"{source / split} should hold one folder of JPEGs for each class.")
+            for photo in photos[:: max(len(photos) // PHOTOS, 1)][:PHOTOS]:
+                (folder / split / photo.parent.name).mkdir(parents=True, exist_ok=True)
+                (folder / split / photo.parent.name / photo.name).symlink_to(photo.resolve())
+
+    @staticmethod
+    def _generate(folder):
+        from tests.pictures import picture
+
+        for split, count in (("train", PHOTOS), ("val", 250)):
+            for number in range(count):
+                (folder / split / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
+                cv2.imwrite(str(folder / split / f"class{number % 10}" / f"{number}.jpg"), picture(number, 375, 500))

@@ -1,0 +1,51 @@
+"""Contenders take turns, so that a machine's drift falls on all of them alike."""
+
+import time
+from statistics import median
+
+_PAUSE = 0.3  # For the last contender's prefetching and spinning threads to settle.
+
+
+def alternate(contenders, rounds, warm_up=True):
+    """Call each function once a round. Returns each one's results."""
+    results = {name: [] for name in contenders}
+    for _ in range(rounds + warm_up):
+        for name, measure in contenders.items():
+            time.sleep(_PAUSE)
+            results[name].append(measure())
+    return {name: values[warm_up:] for name, values in results.items()}
+
+
+def epoch_rate(batches):
+    """A function that runs one whole epoch, start-up included, and gives images a second."""
+
+    def measure():
+        started = time.perf_counter()
+        return sum(len(batch[0]) for batch in batches) / (time.perf_counter() - started)
+
+    return measure
+
+
+def spread(values, form=",.0f"):
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def ratios(numerators, denominators):
+    return [top / bottom for top, bottom in zip(numerators, denominators, strict=True)]
+
+
+def header(*titles):
+    row(*titles)
+    print("|" + "---|" * len(titles))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def compare(work, rates, peer):
+    """A row of: the work, the peer, our rate, its rate, and the ratio of the two in each round."""
+    row(work, peer, spread(rates["ours"]), spread(rates[peer]), spread(ratios(rates["ours"], rates[peer]), ".2f"))
+
+
+COMPARISON = ("work", "peer", "ours, images/s", "peer, images/s", "ratio")
