@@ -26,9 +26,9 @@ def resolve_device(given: Any) -> torch.device:
             "works, that CUDA_VISIBLE_DEVICES hides nothing, and that this torch is a CUDA build."
         )
     index = torch.cuda.current_device() if device.index is None else device.index
-    if index >= torch.cuda.device_count():
+    if index >= (count := torch.cuda.device_count()):
         raise ConfigError(
-            f'The device "{device}" was asked for, but torch finds no GPU beyond "cuda:{torch.cuda.device_count() - 1}". '
+            f'The device "{device}" was asked for, but torch finds no GPU beyond "cuda:{count - 1}". '
             "Choose one that exists, check CUDA_VISIBLE_DEVICES, and start at most one rank for each GPU."
         )
     return torch.device("cuda", index)
