@@ -11,6 +11,7 @@ from .listing import Split
 from .parquet import ParquetFiles
 
 _KAGGLE = ("ILSVRC", "Data", "CLS-LOC")
+_MOST_FOLDERS_SEARCHED = 32  # More than this are surely classes.
 _TITLES = {"train": "training", "val": "validation"}
 _OFFICIAL_FILES = re.compile(r"ilsvrc\d+_(img|bbox|devkit)_", re.IGNORECASE)  # Not shards, whatever their names say.
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")  # A compressed one is recognised in order to say what to do with it.
@@ -41,6 +42,7 @@ def discover(source: Path, wanted: str | None, *, need_splits: bool = False) -> 
             if wanted is None and len(present) > 1:
                 raise ConfigError(f"{source} holds both splits. Choose one with --split train or --split val.")
             return root.found(wanted or present[0])
+        _refuse_parent_of_a_root(source)
     if need_splits:
         raise DatasetError(f"{source} has no training and validation splits. {_LAYOUTS}")
     named = names.SPLITS.get(source.name.lower()) if source.is_dir() else names.split_of_file(source.name)
@@ -51,6 +53,14 @@ def discover(source: Path, wanted: str | None, *, need_splits: bool = False) -> 
     if split is None:
         raise _nothing_in(source)
     return Found(name, split, parent.split("train") if named == "val" and parent.has("train") else None)
+
+
+def _refuse_parent_of_a_root(source: Path) -> None:
+    """Otherwise a whole dataset would pass for one class."""
+    inner = [path for path in names.visible(source) if path.is_dir()]
+    for folder in inner if len(inner) <= _MOST_FOLDERS_SEARCHED else ():
+        if any(map(_Root(folder).has, _TITLES)):
+            raise DatasetError(f"{source} has no splits, but {folder} does. If that is the dataset, give it instead.")
 
 
 def _nothing_in(source: Path) -> DatasetError:

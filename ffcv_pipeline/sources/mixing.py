@@ -7,7 +7,7 @@ import numpy as np
 
 from .listing import Content
 
-_BUFFER_BYTES = 1 << 27
+_BUFFER_BYTES = 1 << 26
 _BYTES_OF_BOOKKEEPING = 200  # for each sample in the buffer
 
 Row = tuple[int, Content]

@@ -17,7 +17,7 @@ from .listing import Content, Extent, Images, Listing, Split
 _ROWS_A_READ = 16
 _READ_BUFFER = 1 << 20
 _ROWS_A_PAGE = 1024  # Writers check the size of a Parquet page only this often, and a reader holds a whole page.
-_MEMORY_FOR_READERS = 1 << 27
+_MEMORY_FOR_READERS = 1 << 26
 _FEWEST_READERS, _MOST_READERS = 4, 32
 _GROUPS_TO_PROBE = 8
 

@@ -75,7 +75,8 @@ class DatasetWriter:
         Args:
             dataset: Anything with `__getitem__` and `__len__`. Workers are forked, so it need not pickle.
             indices: The samples to write, in this order. By default all of them.
-            chunksize: The most samples that a worker takes at a time. It has no effect on the file.
+            chunksize: Samples that a worker takes at a time: fewer if they are large, more if they are quick to
+                encode. It has no effect on the file.
             shuffle_indices: Store the samples in an order drawn from `seed`. `indices` itself is left as it is.
         """
         if chunksize < 1:
@@ -91,7 +92,7 @@ class DatasetWriter:
                 problem = f"dataset[{index}] raised {type(error).__name__}: {error}"
                 raise WriteError(f"Cannot write sample {index}: {problem}") from error
 
-        feed = Feed(len(order), _as_python_values(order), load, "sample {}".format, most_a_task=chunksize)
+        feed = Feed(len(order), _as_python_values(order), load, "sample {}".format, task_length=chunksize)
         with PartialFile(self.fname) as file:
             self._write_feed(file, feed, self._description())
 

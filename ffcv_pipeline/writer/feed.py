@@ -2,6 +2,7 @@
 
 import itertools
 import mmap
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from .schema import Schema
 
 _SLOT_SIZE = 1 << 24  # Address space. Memory is taken only for the part that is used.
 _BYTES_A_TASK = 1 << 22
+_SECONDS_A_TASK = 0.1  # Long enough that waiting for the parent between tasks costs little.
 _SLOTS_A_WORKER = 3
 
 
@@ -34,7 +36,7 @@ class Feed:
     describe: Callable[[Any], str]  # finishes "Cannot write ..."
     source_name: Callable[[Any], str] | None = None  # to be kept in the file
     on_bad: Callable[[Any, str], None] | None = None
-    most_a_task: int = 100
+    task_length: int = 100  # where the samples are neither large nor very quick to encode
 
 
 class _Task(NamedTuple):
@@ -53,12 +55,14 @@ class FeedRun:
             np.frombuffer(mmap.mmap(-1, _SLOT_SIZE), np.uint8) for _ in range(_SLOTS_A_WORKER * self._num_workers)
         ]
         self._samples_seen = self._bytes_seen = 0
+        self._seconds_seen = 0.0
 
     def write(self, file: PartialFile, assembler: Assembler, progress: Progress) -> None:
         pool = Pool(self._num_workers, self._encode, self._describe, close=[file.fd])
         with pool, progress:
-            for task, (chunk, bad) in pool.map(self._tasks(), window=len(self._slots)):
+            for task, (chunk, bad, seconds) in pool.map(self._tasks(), window=len(self._slots)):
                 self._place(task, chunk, bad, assembler)
+                self._seconds_seen += seconds
                 progress.advance(len(task.tickets))
 
     def _describe(self, task: _Task, place: int) -> str:
@@ -77,9 +81,11 @@ class FeedRun:
         """Short until the samples' size is known, and short at the end, so that the workers finish together."""
         by_size = _BYTES_A_TASK * self._samples_seen // max(self._bytes_seen, 1)
         by_share = (self._feed.count - position) // (2 * self._num_workers)
-        return max(min(by_size, by_share, 2 * self._samples_seen, self._feed.most_a_task), 1)
+        by_time = int(_SECONDS_A_TASK * self._samples_seen / max(self._seconds_seen, 1e-9))
+        return max(min(by_size, by_share, 2 * self._samples_seen, max(by_time, self._feed.task_length)), 1)
 
-    def _encode(self, task: _Task, progress: memoryview) -> tuple[Chunk, dict[int, str]]:
+    def _encode(self, task: _Task, progress: memoryview) -> tuple[Chunk, dict[int, str], float]:
+        started = time.monotonic()
         encoder, bad = ChunkEncoder(self._schema, self._slots[task.slot]), {}
         for place, ticket in enumerate(task.tickets):
             progress[0] = place
@@ -89,7 +95,7 @@ class FeedRun:
                 if self._feed.on_bad is None:
                     raise WriteError(f"Cannot write {self._feed.describe(ticket)}: {error}.") from error
                 bad[place] = str(error)
-        return encoder.finish(), bad
+        return encoder.finish(), bad, time.monotonic() - started
 
     def _place(self, task: _Task, chunk: Chunk, bad: dict[int, str], assembler: Assembler) -> None:
         feed, tickets = self._feed, task.tickets

@@ -167,6 +167,7 @@ PARQUET = "data/train-00001-of-00002.parquet"
         (layouts.class_folders, lambda root: None, None, "--split train or --split val"),
         (layouts.class_folders, shutil.rmtree, "train", "does not exist"),
         (lambda root: put(root / "a.txt", ""), lambda root: None, None, "no images.*Expected one of"),
+        (lambda root: layouts.kaggle(root / "inner"), lambda root: None, "train", "but .*inner does"),
         (layouts.flat_val, lambda root: None, None, "not sorted into classes"),
         (layouts.class_folders, lambda root: shutil.rmtree(root / "val"), "val", "no validation split"),
         (layouts.class_folders, lambda root: shutil.copytree(root / "val", root / "valid"), "val", "more than one"),
