@@ -28,7 +28,9 @@ def as_torch(dtype: Any) -> torch.dtype:
 
 
 def in_numpy(dtype: Any) -> bool:
-    return not isinstance(dtype, torch.dtype) or str(dtype).removeprefix("torch.") in np.sctypeDict
+    """Not counting the types, such as bfloat16, that ml_dtypes adds to NumPy when CuPy or ONNX imports it."""
+    name = str(dtype).removeprefix("torch.")
+    return not isinstance(dtype, torch.dtype) or (name in np.sctypeDict and np.dtype(name).isbuiltin == 1)
 
 
 def as_numpy(dtype: Any) -> np.dtype:

@@ -35,6 +35,8 @@ class NormalizeImage(SampleOperation):
         if not (self.mean.size and np.isfinite([self.mean, self.std]).all() and self.std.all()):
             raise refuse(self, "(mean, std)", (mean, std), "finite numbers, and no std of zero")
         self.dtype = _dtypes.checked(self, "type", type)
+        if not isinstance(type, torch.dtype) and np.dtype(type).name == "bfloat16":  # From ml_dtypes.
+            self.dtype = torch.bfloat16
 
     def _declare(self, state: State) -> State:
         if is_tensor(state):

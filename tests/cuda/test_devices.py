@@ -10,7 +10,7 @@ import torch
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.presets import imagenet_loader
 from ffcv_pipeline.transforms import ToDevice, ToTensor
-from tests.cuda.helpers import load
+from tests.cuda.helpers import load, normalised, usual
 
 CPU_ONLY = """
 import sys, torch
@@ -104,3 +104,11 @@ def test_every_spelling_of_the_callers_gpu(machine, image_file, device):
 def test_constructing_a_loader_makes_no_context(machine, image_file):
     imagenet_loader(image_file, batch_size=4, device="cuda:1")
     assert not machine.contexts
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:1"])
+def test_bfloat16_works_once_numpy_has_been_taught_it(machine, image_file, device):
+    ml_dtypes = pytest.importorskip("ml_dtypes", reason="CuPy and ONNX import this where it is installed.")
+    for dtype in (torch.bfloat16, ml_dtypes.bfloat16):
+        found = torch.stack([images.cpu() for (images,) in load(image_file, usual(device, dtype))])
+        torch.testing.assert_close(found, normalised(image_file).bfloat16())
