@@ -110,6 +110,7 @@ class Planner:
                 raise PipelineError(f"Cannot use {stage}: {error}. {self.graph.example(stage.field_name)}") from None
             except Exception as error:
                 raise blame(error, stage) from error.__cause__
+        _introduce(nodes)
         outputs = [nodes[stage] for stage in self.graph.outputs]
         for node in outputs:
             node.is_output = True
@@ -179,6 +180,17 @@ def _checked(declared: Any, before: State) -> tuple[State, Any]:
         raise PipelineError("it is compiled with Numba, but gets a tensor. Put it before ToTensor()")
 
     return replace(state, device=resolve_device("cpu" if state.device is None else state.device)), memory
+
+
+def _introduce(nodes: dict[Stage, Node]) -> None:
+    """Show the built-in stages to each other, for those that work in pairs across pipelines."""
+    running = {stage: node.kernel or node.builtin or stage.operation for stage, node in nodes.items()}
+    declared = {stage: one for stage, one in running.items() if isinstance(one, Builtin) and hasattr(one, "_input")}
+    for stage, operation in declared.items():
+        try:
+            operation._meet(list(declared.values()))
+        except PipelineError as error:
+            raise PipelineError(f"Cannot use {stage}: {error}.") from None
 
 
 def _fuse_into_parent(node: Node, outputs: list[Node]) -> bool:

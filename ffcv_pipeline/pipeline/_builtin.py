@@ -94,6 +94,9 @@ class Builtin(Operation):
         code.without_memory = apply  # What the loader calls if the function reaches it unwrapped.
         return numba.extending.register_jitable(code)
 
+    def _meet(self, others: list["Builtin"]) -> None:
+        """Called with the plan's built-in stages once all are declared. May raise as `_declare` does."""
+
     def _is_fusable(self) -> bool:
         return all(getattr(getattr(self, name), "__func__", None) is getattr(Builtin, name) for name in _PROTOCOL)
 
