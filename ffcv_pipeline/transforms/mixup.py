@@ -1,0 +1,68 @@
+"""Mixup (Zhang et al., 2018), and soft labels from any mix."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import PipelineError
+from ..pipeline import State, _arguments
+from ..pipeline._builtin import BatchOperation
+from ..pipeline._context import Context
+from . import _dtypes
+from ._mixing import Half, ImageHalf, LabelHalf, Recipe
+
+__all__ = ["ImageMixup", "LabelMixup", "MixupToOneHot"]
+
+
+class _Mixup(Half):
+    def __init__(self, alpha: float, same_lambda: bool) -> None:
+        self.alpha, self.same_lambda = alpha, same_lambda
+        self._recipe()
+
+    def _recipe(self) -> Recipe:
+        return Recipe(bool(self.same_lambda), mixup_alpha=_arguments.number(self, "alpha", self.alpha))
+
+
+class ImageMixup(_Mixup, ImageHalf):
+    """`lam * x[i] + (1 - lam) * x[i - 1]`, with `lam` from Beta(alpha, alpha). An alpha of 0 mixes nothing.
+
+    Args:
+        same_lambda: One `lam` for the batch, rather than one for each sample.
+    """
+
+
+class LabelMixup(_Mixup, LabelHalf):
+    """The labels for an ImageMixup with the same arguments: float32 rows of label i, label i - 1 and `lam`."""
+
+
+class MixupToOneHot(BatchOperation):
+    """From the rows of LabelMixup or LabelCutMix to soft labels of shape (batch, num_classes)."""
+
+    def __init__(self, num_classes: int) -> None:
+        self.num_classes = _arguments.whole_number(self, "num_classes", num_classes, 1)
+
+    def _declare(self, state: State) -> State:
+        if not state._is_guess and (tuple(state.shape) != (3,) or not _dtypes.as_torch(state.dtype).is_floating_point):
+            raise PipelineError(
+                f"it works on rows of two labels and a weight, but gets {state.dtype} of shape {tuple(state.shape)}. "
+                "Put LabelMixup or LabelCutMix before it"
+            )
+        return replace(state, shape=(self.num_classes,))
+
+    def _is_light(self) -> bool:
+        return False
+
+    def _apply(self, batch: Any, context: Context) -> Any:
+        rows = torch.tensor(batch) if isinstance(batch, np.ndarray) else batch
+        labels, weights = rows[:, :2].long(), rows[:, 2:]
+        strays = labels[(labels < 0) | (labels >= self.num_classes)]
+        if len(strays):
+            raise PipelineError(
+                f"there is a label {int(strays[0])}, but with num_classes={self.num_classes} labels must lie from 0 to "
+                f"{self.num_classes - 1}"
+            )
+        soft = rows.new_zeros((len(rows), self.num_classes))
+        soft.scatter_add_(1, labels, torch.cat([weights, 1 - weights], dim=1))
+        return soft.numpy() if isinstance(batch, np.ndarray) else soft
