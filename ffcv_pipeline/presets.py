@@ -1,6 +1,7 @@
 """The ImageNet loader in one call."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 
 from .cuda import default_device
-from .errors import ConfigError
+from .errors import ConfigError, DatasetError
+from .fields import IntField, RGBImageField
 from .fields.decoders import (
     CenterCropRGBImageDecoder,
     IntDecoder,
@@ -16,8 +18,19 @@ from .fields.decoders import (
     ResizedCropRGBImageDecoder,
 )
 from .loader import Loader, OrderOption
-from .pipeline import _arguments
-from .transforms import NormalizeImage, RandomHorizontalFlip, Squeeze, ToDevice, ToTensor, ToTorchImage
+from .pipeline import Operation, PipelineSpec, _arguments
+from .reader import Reader
+from .transforms import (
+    ImageMixupOrCutMix,
+    LabelMixupOrCutMix,
+    MixupToOneHot,
+    NormalizeImage,
+    RandomHorizontalFlip,
+    Squeeze,
+    ToDevice,
+    ToTensor,
+    ToTorchImage,
+)
 
 __all__ = ["IMAGENET_MEAN", "IMAGENET_STD", "ImageNetLoader", "ProgressiveResolution", "imagenet_loader"]
 
@@ -51,36 +64,91 @@ def imagenet_loader(
     *,
     dtype: Any = None,
     interpolation: str = "area",
+    transforms: Sequence[Operation] = (),
+    mixup_alpha: float = 0.0,
+    cutmix_alpha: float = 0.0,
+    num_classes: int | None = None,
     **loader_arguments: Any,
 ) -> ImageNetLoader:
     """Yields normalised channels-last images and int64 labels from a file with the fields `image` and `label`.
+
+    Any other fields are left out.
 
     Args:
         train: A random resized crop and a flip, in random order, without a last short batch. Otherwise a centre crop
             of every image, in order.
         device: By default this rank's GPU, or the CPU if there is none.
         dtype: Of the images, float32 by default.
+        transforms: For training: stages on uint8 arrays, placed after the flip.
+        mixup_alpha, cutmix_alpha: For training: above 0, mix each batch that way, or with both either way with equal
+            chances. The labels are then float32 of shape (batch, num_classes).
+        num_classes: By default the number of the file's class names, or else its largest label + 1.
         loader_arguments: Any of Loader's but `pipelines`.
     """
     if "pipelines" in loader_arguments:
         raise ConfigError("imagenet_loader builds the pipelines itself. To give your own, use Loader.")
+    if not isinstance(transforms, Sequence) or isinstance(transforms, str):
+        raise ConfigError(f"imagenet_loader: transforms is {transforms!r:.80}; give a list, such as [RandAugment()].")
+    mixer = ImageMixupOrCutMix(mixup_alpha, cutmix_alpha)
+    is_mixed = mixup_alpha > 0 or cutmix_alpha > 0
+    if not train and (transforms or is_mixed):
+        raise ConfigError(
+            "imagenet_loader: transforms, mixup_alpha and cutmix_alpha are for training. Leave them out with "
+            "train=False, or build the pipelines with Loader."
+        )
     device = default_device() if device is None else device
     size = (resolution, resolution)
     decoder: ResizedCropRGBImageDecoder
+    images: list[Operation]
     if train:
         decoder = RandomResizedCropRGBImageDecoder(size, interpolation=interpolation)
         images, defaults = [decoder, RandomHorizontalFlip()], {"order": OrderOption.RANDOM}
     else:
         decoder = CenterCropRGBImageDecoder(size, _CENTRE_CROP_RATIO, interpolation=interpolation)
         images, defaults = [decoder], {"drop_last": False}
+    reader = Reader(path, loader_arguments.get("custom_fields"))
+    _check_fields(reader)
+    labels: list[Any] = [IntDecoder(), ToTensor(), Squeeze(), ToDevice(device)]
+    images += transforms
+    if is_mixed:
+        images.append(mixer)
+        soft = MixupToOneHot(_count_classes(reader, num_classes))
+        labels = [IntDecoder(), LabelMixupOrCutMix(mixup_alpha, cutmix_alpha), ToTensor(), soft, ToDevice(device)]
     normalize = NormalizeImage(IMAGENET_MEAN, IMAGENET_STD, dtype or torch.float32)
-    pipelines = {
-        "image": [*images, ToTensor(), ToDevice(device), ToTorchImage(), normalize],
-        "label": [IntDecoder(), ToTensor(), Squeeze(), ToDevice(device)],
-    }
+    pipelines: dict[str, Any] = dict.fromkeys(reader.field_names)
+    pipelines["image"] = [*images, ToTensor(), ToDevice(device), ToTorchImage(), normalize]
+    # A batch follows the file's order of fields. Labels that stand before the images there become an extra output.
+    labels_lead = reader.field_names.index("label") < reader.field_names.index("image")
+    pipelines["label after the image" if labels_lead else "label"] = (
+        PipelineSpec("label", transforms=labels) if labels_lead else labels
+    )
     loader = ImageNetLoader(path, batch_size, pipelines=pipelines, **defaults | loader_arguments)
     loader._decoder = decoder
     return loader
+
+
+def _check_fields(reader: Reader) -> None:
+    wanted = {"image": RGBImageField, "label": IntField}
+    if not all(isinstance(reader.handlers.get(name), kind) for name, kind in wanted.items()):
+        fields = ", ".join(f"{name!r} ({type(field).__name__})" for name, field in reader.handlers.items())
+        raise DatasetError(
+            f"imagenet_loader needs the fields 'image' (RGBImageField) and 'label' (IntField), but {reader.path} has "
+            f"{fields}. For such a file, use Loader."
+        )
+
+
+def _count_classes(reader: Reader, num_classes: int | None) -> int:
+    labels = reader.metadata[f"f{reader.field_names.index('label')}"]
+    lowest, highest = int(labels.min(initial=0)), int(labels.max(initial=0))
+    if num_classes is None:
+        num_classes = len(reader.class_names or ()) or highest + 1
+    num_classes = MixupToOneHot(num_classes).num_classes
+    if lowest < 0 or highest >= num_classes:
+        raise ConfigError(
+            f"imagenet_loader: {reader.path} has the label {lowest if lowest < 0 else highest}, but soft labels for "
+            f"{num_classes} classes need labels from 0 to {num_classes - 1}. Correct num_classes, or do not mix."
+        )
+    return num_classes
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..kernels.pixels import mirror
+from ..kernels.regions import flip_rows
 from ..pipeline import State, _arguments
 from ..pipeline._builtin import SampleOperation, require_image
 from ..pipeline._context import Context
 
-__all__ = ["RandomHorizontalFlip"]
+__all__ = ["RandomHorizontalFlip", "RandomVerticalFlip"]
 
 
 class RandomHorizontalFlip(SampleOperation):
@@ -27,3 +28,19 @@ class RandomHorizontalFlip(SampleOperation):
 
     def _draw(self, parameters: np.ndarray, context: Context) -> None:
         parameters["mirror"] = context.draws.chance(self.flip_prob)
+
+
+class RandomVerticalFlip(SampleOperation):
+    """Turn each image upside down with probability `p`."""
+
+    _kernel = flip_rows
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = _arguments.probability(self, "p", p)
+
+    def _declare(self, state: State) -> State:
+        require_image(state, rgb=False)
+        return replace(state, jit_mode=True)
+
+    def _draw(self, parameters: np.ndarray, context: Context) -> None:
+        parameters["flip"] = context.draws.chance(self.p)

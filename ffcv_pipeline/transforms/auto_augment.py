@@ -1,0 +1,145 @@
+"""RandAugment (Cubuk et al., 2020) and TrivialAugment (Müller and Hutter, 2021), with torchvision's ranges."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels import augment, colour
+from ..pipeline import State, _arguments
+from ..pipeline._builtin import SampleOperation
+from ..pipeline._context import Context
+from ..pipeline._draws import Draws
+from ..pipeline._program import Call
+from . import _fills, _operations
+
+__all__ = ["RandAugment", "TrivialAugmentWide"]
+
+# Pillow's numbers for these filters are accepted too, as in torchvision.
+_IS_BILINEAR = {"nearest": False, "bilinear": True, 0: False, 2: True}
+_MOST_BINS = 2**16
+
+
+class _Limits(NamedTuple):
+    """How far the strongest magnitude goes."""
+
+    shear: float
+    shift_across: float
+    shift_down: float
+    degrees: float
+    factor: float
+    bits_lost: int
+
+
+def _amounts(limits: _Limits, bins: int) -> dict[int, np.ndarray]:
+    """For each operation, its amount by direction and magnitude."""
+
+    def ramp(limit: float, signs: tuple[int, int] = (1, -1)) -> np.ndarray:
+        return np.outer(signs, np.arange(bins)) * limit / (bins - 1)
+
+    return {
+        colour.IDENTITY: ramp(0),
+        augment.SHEAR_X: ramp(limits.shear),
+        augment.SHEAR_Y: ramp(limits.shear),
+        augment.TRANSLATE_X: np.trunc(ramp(limits.shift_across).astype(np.float32)),
+        augment.TRANSLATE_Y: np.trunc(ramp(limits.shift_down).astype(np.float32)),
+        augment.ROTATE: ramp(limits.degrees),
+        colour.BRIGHTNESS: 1 + ramp(limits.factor),
+        colour.SATURATION: 1 + ramp(limits.factor),
+        colour.CONTRAST: 1 + ramp(limits.factor),
+        augment.SHARPNESS: 1 + ramp(limits.factor),
+        augment.POSTERIZE: np.rint(8 - ramp(limits.bits_lost, (1, 1))),
+        colour.SOLARIZE: 255 - ramp(255, (1, 1)),
+        augment.AUTOCONTRAST: ramp(0),
+        augment.EQUALIZE: ramp(0),
+    }
+
+
+class _Policy(SampleOperation):
+    _kernel = augment.augment
+
+    def __init__(self, num_magnitude_bins: int, interpolation: Any, fill: ArrayLike | None) -> None:
+        self.num_magnitude_bins, self.interpolation, self.fill = num_magnitude_bins, interpolation, fill
+        self._check()
+
+    @abstractmethod
+    def _limits(self, height: int, width: int) -> _Limits: ...
+
+    @abstractmethod
+    def _draw_magnitudes(self, draws: Draws, count: int) -> np.ndarray:
+        """A row for each sample, and a column for each operation that it gets."""
+
+    def _check(self) -> None:
+        self._bins = _arguments.whole_number(self, "num_magnitude_bins", self.num_magnitude_bins, 2, _MOST_BINS)
+        name = getattr(self.interpolation, "value", self.interpolation)
+        if not isinstance(name, str | int) or name not in _IS_BILINEAR:
+            raise _arguments.refuse(self, "interpolation", self.interpolation, '"nearest" or "bilinear"')
+        self._is_bilinear = _IS_BILINEAR[name]
+        fill = _fills.checked(self, "fill", self.fill)
+        if fill.size not in (1, 3) or fill.min() < 0 or fill.max() > 255:
+            raise _arguments.refuse(self, "fill", self.fill, "one or three numbers from 0 to 255")
+        self._fill = int.from_bytes(np.resize(fill, 3).round().astype(np.uint8).tobytes(), "little")
+
+    def _declare(self, state: State) -> State:
+        after = super()._declare(state)
+        self._check()
+        amounts = _amounts(self._limits(state.shape[0], state.shape[1]), self._bins)
+        self._operations, self._amounts = np.array(list(amounts)), np.array(list(amounts.values()))
+        return after
+
+    def _call(self, context: Context, batch: np.ndarray | None) -> Call:
+        draws = context.draws
+        magnitudes = self._draw_magnitudes(draws, len(context.ids))
+        choices = draws.integers(0, len(self._operations), magnitudes.shape[1])
+        directions = draws.integers(0, 2, magnitudes.shape[1])
+        call = _operations.call(self._kernel, self._operations[choices], self._amounts[choices, directions, magnitudes])
+        call.parameters["bilinear"], call.parameters["fill"] = self._is_bilinear, self._fill
+        return call
+
+
+class RandAugment(_Policy):
+    """Apply `num_ops` operations, each drawn from 14, at one magnitude and in a random direction.
+
+    Args:
+        magnitude: From 0 to `num_magnitude_bins` - 1.
+        interpolation: For shears and rotations: "nearest" or "bilinear", or torchvision's InterpolationMode.
+        fill: The colour of what those and shifts leave empty. Black by default.
+    """
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        interpolation: Any = "nearest",
+        fill: ArrayLike | None = None,
+    ) -> None:
+        self.num_ops, self.magnitude = num_ops, magnitude
+        super().__init__(num_magnitude_bins, interpolation, fill)
+
+    def _check(self) -> None:
+        super()._check()
+        self._count = _arguments.whole_number(self, "num_ops", self.num_ops)
+        self._magnitude = _arguments.whole_number(self, "magnitude", self.magnitude, 0, self._bins - 1)
+
+    def _limits(self, height: int, width: int) -> _Limits:
+        return _Limits(0.3, 150 / 331 * width, 150 / 331 * height, 30, 0.9, 4)
+
+    def _draw_magnitudes(self, draws: Draws, count: int) -> np.ndarray:
+        return np.full((count, self._count), self._magnitude)
+
+
+class TrivialAugmentWide(_Policy):
+    """Apply one of RandAugment's operations, at a random magnitude from wider ranges. The arguments are as there."""
+
+    def __init__(
+        self, num_magnitude_bins: int = 31, interpolation: Any = "nearest", fill: ArrayLike | None = None
+    ) -> None:
+        super().__init__(num_magnitude_bins, interpolation, fill)
+
+    def _limits(self, height: int, width: int) -> _Limits:
+        return _Limits(0.99, 32, 32, 135, 0.99, 6)
+
+    def _draw_magnitudes(self, draws: Draws, count: int) -> np.ndarray:
+        return draws.integers(0, self._bins, 1)

@@ -1,0 +1,56 @@
+"""CutMix (Yun et al., 2019), alone or in turns with mixup."""
+
+from ..pipeline import _arguments
+from ._mixing import Half, ImageHalf, LabelHalf, Recipe
+
+__all__ = ["ImageCutMix", "ImageMixupOrCutMix", "LabelCutMix", "LabelMixupOrCutMix"]
+
+
+class _CutMix(Half):
+    def __init__(self, alpha: float = 1.0, same_lambda: bool = True) -> None:
+        self.alpha, self.same_lambda = alpha, same_lambda
+        self._recipe()
+
+    def _recipe(self) -> Recipe:
+        return Recipe(bool(self.same_lambda), cutmix_alpha=_arguments.number(self, "alpha", self.alpha))
+
+
+class ImageCutMix(_CutMix, ImageHalf):
+    """Paste a box of image i - 1 into image i. An alpha of 0 mixes nothing.
+
+    The box has a random centre and 1 - `lam` of the area, with `lam` from Beta(alpha, alpha), and is cut off at the
+    image's edges.
+
+    Args:
+        same_lambda: One box for the batch, rather than one for each sample.
+    """
+
+
+class LabelCutMix(_CutMix, LabelHalf):
+    """The labels for an ImageCutMix with the same arguments: float32 rows of label i, label i - 1 and the share of
+    pixels that image i kept."""
+
+
+class _MixupOrCutMix(Half):
+    def __init__(
+        self, mixup_alpha: float, cutmix_alpha: float, same_lambda: bool = True, cutmix_prob: float = 0.5
+    ) -> None:
+        self.mixup_alpha, self.cutmix_alpha = mixup_alpha, cutmix_alpha
+        self.same_lambda, self.cutmix_prob = same_lambda, cutmix_prob
+        self._recipe()
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            bool(self.same_lambda),
+            _arguments.number(self, "mixup_alpha", self.mixup_alpha),
+            _arguments.number(self, "cutmix_alpha", self.cutmix_alpha),
+            _arguments.probability(self, "cutmix_prob", self.cutmix_prob),
+        )
+
+
+class ImageMixupOrCutMix(_MixupOrCutMix, ImageHalf):
+    """For each batch, ImageCutMix with probability `cutmix_prob`, else ImageMixup. An alpha of 0 rules that one out."""
+
+
+class LabelMixupOrCutMix(_MixupOrCutMix, LabelHalf):
+    """The labels for an ImageMixupOrCutMix with the same arguments, as from LabelMixup or LabelCutMix."""

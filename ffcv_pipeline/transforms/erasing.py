@@ -1,0 +1,85 @@
+"""Random erasing (Zhong et al., 2020)."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels.regions import erase
+from ..pipeline import State, _arguments
+from ..pipeline._builtin import SampleOperation, require_image
+from ..pipeline._context import Context
+from ..pipeline._draws import generator
+from . import _fills
+
+__all__ = ["RandomErasing"]
+
+_TRIES = 10
+_NOISE_PIXELS = 2**16
+
+
+class RandomErasing(SampleOperation):
+    """With probability `p`, paint a random rectangle. It is the first of ten tries that fits; else there is none.
+
+    Args:
+        scale: The bounds of its share of the area.
+        ratio: The bounds of its height over its width.
+        value: A number, one for each channel, or "random": standard normal noise for floats, and uniform noise from 0
+            to 255 for integers.
+        inplace: Has no effect.
+    """
+
+    _kernel = erase
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: ArrayLike | str = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        self.p = _arguments.probability(self, "p", p)
+        self.scale = _arguments.interval(self, "scale", scale)
+        if self.scale[1] > 1:
+            raise _arguments.refuse(self, "scale", scale, "(low, high) with 0 <= low <= high <= 1")
+        self.ratio = _arguments.interval(self, "ratio", ratio, above_zero=True)
+        if isinstance(value, str) and value != "random":
+            raise _arguments.refuse(self, "value", value, 'a number, one for each channel, or "random"')
+        self.value = value if isinstance(value, str) else _fills.checked(self, "value", value)
+        self.inplace = inplace
+
+    def _declare(self, state: State) -> State:
+        require_image(state, rgb=False)
+        _, width, channels = state.shape
+        if isinstance(self.value, str):
+            self._row = _noise((_NOISE_PIXELS + width) * channels, np.dtype(state.dtype))
+        else:
+            self._row = _fills.row(self.value, width, state)
+        return replace(state, jit_mode=True)
+
+    def _draw(self, parameters: np.ndarray, context: Context) -> None:
+        draws, (height, width, _) = context.draws, self._input.shape
+        areas = height * width * draws.uniform(self.scale[0], self.scale[1], _TRIES)
+        aspects = np.exp(draws.uniform(np.log(self.ratio[0]), np.log(self.ratio[1]), _TRIES))
+        heights, widths = np.rint(np.sqrt(areas * aspects)), np.rint(np.sqrt(areas / aspects))
+        fits = (heights < height) & (widths < width)
+        first = np.arange(len(fits)), fits.argmax(axis=1)
+        chosen = draws.chance(self.p) & fits[first]
+        parameters["height"] = np.where(chosen, heights[first], 0)
+        parameters["width"] = np.where(chosen, widths[first], 0)
+        parameters["top"] = draws.integers(0, height - parameters["height"] + 1)
+        parameters["left"] = draws.integers(0, width - parameters["width"] + 1)
+        parameters["seed"] = draws.bits().view(np.int64)
+
+    def _constants(self) -> np.ndarray:
+        return self._row
+
+
+@functools.lru_cache(maxsize=4)
+def _noise(count: int, dtype: np.dtype) -> np.ndarray:
+    """Copying each row from a random place in this is much faster than making new noise."""
+    random = generator("erasing")
+    return (random.standard_normal(count) if dtype.kind == "f" else random.randint(0, 256, count)).astype(dtype)
