@@ -6,7 +6,6 @@ import what they need inside `command`, so that `--help` is instant.
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -19,9 +18,8 @@ def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Convert ImageNet, load it fast and train on it.")(lambda: None)
     for name in _COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            module = import_module(f"{__name__}.{name}")
-            app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+        module = import_module(f"{__name__}.{name}")
+        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
     try:
         app(prog_name="ffcv-pipeline")
     except (Error, OSError) as error:

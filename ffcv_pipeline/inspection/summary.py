@@ -20,7 +20,7 @@ def summarise(path: str | os.PathLike[str]) -> dict[str, Any]:
     for number, (name, type_id) in enumerate(zip(tables.field_names, tables.type_ids, strict=True)):
         fields[name] = {"type": FIELD_CLASSES[type_id].__name__ if type_id in FIELD_CLASSES else "custom"}
         if reader:
-            fields[name] |= _details(reader.handlers[name], reader.metadata[f"f{number}"], tables)
+            fields[name] |= describe_field(reader.handlers[name], reader.metadata[f"f{number}"], tables)
     description = tables.description
     return {
         "path": tables.path,
@@ -39,7 +39,7 @@ def summarise(path: str | os.PathLike[str]) -> dict[str, Any]:
     }
 
 
-def _details(field: Field, column: np.ndarray, tables: Tables) -> dict[str, Any]:
+def describe_field(field: Field, column: np.ndarray, tables: Tables) -> dict[str, Any]:
     if isinstance(field, RGBImageField):
         jpegs = column["data_ptr"][column["mode"] == layout.MODE_JPEG]
         return {

@@ -1,4 +1,4 @@
-"""SplitMix64 streams, and crops drawn from them. In NumPy these would cost the caller's thread a millisecond a batch."""
+"""SplitMix64 streams, and crops drawn from them. NumPy would cost the caller a millisecond a batch."""
 
 import math
 

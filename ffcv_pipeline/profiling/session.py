@@ -7,7 +7,7 @@ import torch
 from .._progress import Progress
 from ..errors import ConfigError
 from ..fields import RGBImageField
-from ..inspection.summary import _details as describe_field
+from ..inspection.summary import describe_field
 from ..loader import Loader
 from . import rates
 from .machine import describe_machine
