@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+
+from ffcv_pipeline import ProgressiveResolution, imagenet_loader
+from ffcv_pipeline.errors import ConfigError, DatasetError
+from ffcv_pipeline.fields import FloatField, IntField, RGBImageField
+from ffcv_pipeline.presets import IMAGENET_MEAN, IMAGENET_STD
+from ffcv_pipeline.transforms import RandomSolarize
+from tests.pictures import write_samples
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    """Every pixel is 20 x the label. The label comes first, and there is a field too many."""
+    fields = {"label": IntField(), "weight": FloatField(), "image": RGBImageField()}
+    samples = [(label, 0.5, np.full((20, 30, 3), 20 * label, np.uint8)) for label in range(10)]
+    return write_samples(tmp_path_factory.mktemp("presets") / "flat.ffcv", fields, samples)
+
+
+def load(path, **arguments):
+    return imagenet_loader(path, **{"batch_size": 4, "resolution": 16, "device": "cpu", "seed": 0, **arguments})
+
+
+def levels(images):
+    return images[:, 0].mean(dim=(1, 2)).numpy() * IMAGENET_STD[0] + IMAGENET_MEAN[0]
+
+
+def test_validation_gives_every_image_in_order(path):
+    images, labels = map(torch.cat, zip(*load(path, train=False), strict=True))
+    assert (images.shape, images.dtype, labels.dtype) == ((10, 3, 16, 16), torch.float32, torch.int64)
+    assert labels.tolist() == list(range(10)) and levels(images) == pytest.approx(range(0, 200, 20), abs=0.01)
+
+
+def test_transforms_come_before_normalisation(path):
+    images, labels = map(torch.cat, zip(*load(path, transforms=[RandomSolarize(0, 1)]), strict=True))
+    assert len(labels) == 8 and levels(images) == pytest.approx(255 - 20 * labels.numpy(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"mixup_alpha": 1}, {"cutmix_alpha": 1}, {"mixup_alpha": 1, "cutmix_alpha": 1, "num_classes": 12}]
+)
+def test_soft_labels_describe_the_images_at_any_resolution(path, arguments):
+    loader, classes, least = load(path, **arguments), arguments.get("num_classes", 10), 1.0
+    for loader.resolution in (16, 7, 24):
+        for images, soft in loader:
+            assert (images.shape[2], soft.shape, soft.dtype) == (loader.resolution, (4, classes), torch.float32)
+            assert levels(images) == pytest.approx(soft.numpy() @ np.arange(classes) * 20, abs=0.51)
+            least = min(least, float(soft.amax(dim=1).min()))
+    assert least < 0.9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"mixup_alpha": 1, "num_classes": 9}, "has the label 9"),
+        ({"cutmix_alpha": -1}, "cutmix_alpha is -1"),
+        ({"train": False, "mixup_alpha": 1}, "for training"),
+        ({"transforms": RandomSolarize(0)}, "give a list"),
+        ({"pipelines": {}}, "use Loader"),
+    ],
+)
+def test_bad_arguments(path, arguments, message):
+    with pytest.raises(ConfigError, match=message):
+        load(path, **arguments)
+
+
+def test_a_file_of_other_fields(tmp_path):
+    path = write_samples(tmp_path / "a.ffcv", {"x": FloatField(), "label": IntField()}, [(1.0, 1)])
+    with pytest.raises(DatasetError, match=r"needs the fields 'image'.*has 'x' \(FloatField\)"):
+        load(path)
+
+
+def test_progressive_resolution():
+    assert list(map(ProgressiveResolution(160, 256, 1, 4), range(6))) == [160, 160, 192, 224, 256, 256]
