@@ -11,7 +11,7 @@ lr:
   lr_schedule_type: cyclic
   lr_peak_epoch: 1
 training:
-  epochs: 5
+  epochs: 4
   batch_size: 48
   global_batch_size: 48
   optimizer: adamw

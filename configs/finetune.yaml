@@ -8,8 +8,8 @@ resolution:
   min_res: 224
   max_res: 224
 lr:
-  lr: 1e-3  # For the head, which may be new.
-  backbone_ratio: 0.01
+  lr: 1e-4  # The head's. A new head can take 1e-3, with a backbone_ratio of 0.01.
+  backbone_ratio: 0.1
   lr_schedule_type: cosine
   warmup_epochs: 0.5
 training:

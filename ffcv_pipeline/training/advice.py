@@ -16,6 +16,8 @@ def review_config(config: Config) -> None:
             f"lr.{name} is {warm_up_epochs(config.lr):g} and training.epochs is {config.training.epochs}, "
             "so the run ends while its learning rate is still rising."
         )
+    if config.training.freeze_bn and not config.has_starting_weights:
+        warn("With training.freeze_bn and no model.weights, batch norm has no statistics and normalises nothing.")
     if not config.training.distributed and config.dist.world_size not in (1, "auto"):
         warn(f"dist.world_size={config.dist.world_size} has no effect without --training.distributed=1.")
 

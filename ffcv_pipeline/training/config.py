@@ -158,13 +158,9 @@ class Config(Section):
     dist: DistSection = DistSection()
 
     @model_validator(mode="after")
-    def _has_weights_where_needed(self) -> Self:
-        for name in ("eval_only", "freeze_bn"):
-            if getattr(self.training, name) and not self.has_starting_weights:
-                raise ValueError(
-                    f"training.{name}=1 needs trained weights to start from. "
-                    "Pass --model.weights=FILE or --model.pretrained=1."
-                )
+    def _has_weights_to_validate(self) -> Self:
+        if self.training.eval_only and not self.has_starting_weights:
+            raise ValueError("training.eval_only=1 needs weights. Pass --model.weights=FILE or --model.pretrained=1.")
         return self
 
     @property

@@ -9,8 +9,8 @@ import torch
 
 from ..errors import ConfigError, DatasetError
 from ..fields import IntField, RGBImageField
-from ..loader import Loader, OrderOption
-from ..presets import imagenet_loader
+from ..loader import OrderOption
+from ..presets import ImageNetLoader, imagenet_loader
 from ..reader import Reader
 from . import schedules
 from .config import Config
@@ -63,7 +63,7 @@ def inspect_datasets(config: Config) -> Datasets:
     )
 
 
-def build_train_loader(config: Config, ranks: Ranks, dtype: torch.dtype, global_batch_size: int) -> Loader:
+def build_train_loader(config: Config, ranks: Ranks, dtype: torch.dtype, global_batch_size: int) -> ImageNetLoader:
     return imagenet_loader(
         str(config.data.train_dataset),
         train=True,
@@ -75,7 +75,7 @@ def build_train_loader(config: Config, ranks: Ranks, dtype: torch.dtype, global_
     )
 
 
-def build_val_loader(config: Config, ranks: Ranks, dtype: torch.dtype) -> Loader:
+def build_val_loader(config: Config, ranks: Ranks, dtype: torch.dtype) -> ImageNetLoader:
     return imagenet_loader(
         str(config.data.val_dataset),
         train=False,

@@ -61,7 +61,7 @@ def _launch(config: Config, ranks: int) -> int:
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SECONDS_TO_STOP))
     if sys.platform == "linux":  # Gloo would listen at whatever the host's name resolves to, if it does resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)  # The ranks explain themselves.
+    logging.disable(logging.ERROR)  # The ranks explain themselves, better than the launcher does.
     with tempfile.TemporaryDirectory(prefix="ffcv-pipeline-") as scratch:
         resolved = os.path.join(scratch, "config.yaml")
         with open(resolved, "w") as file:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -72,6 +73,10 @@ class Learner:
         with _explained("validation"):
             return self._logits(self.model, images)
 
+    def is_finite(self) -> bool:
+        """A step with a finite loss can still overflow the weights."""
+        return all(parameter.isfinite().all() for parameter in self.model.parameters())
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "model": portable_weights(self.model),
@@ -128,14 +133,21 @@ def _optimizer(model: nn.Module, config: Config) -> torch.optim.Optimizer:
 def _parallel(model: nn.Module, ranks: Ranks) -> DistributedDataParallel:
     on_gpu = ranks.device.type == "cuda"
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Newer torch renames broadcast_buffers.
-        return DistributedDataParallel(
-            model,
-            device_ids=[ranks.device.index] if on_gpu else None,
-            broadcast_buffers=False,  # Training does not read them. Validation shares them first.
-            # Without this, gradients are regrouped after a process's first step. On three ranks or more that changes
-            # the order of their sums, and a resumed run would differ from an unbroken one in the last bit.
-            find_unused_parameters=not on_gpu,
-        )
+        # Training does not read batch norm's statistics, and validation shares them first.
+        parallel = DistributedDataParallel(model, [ranks.device.index] if on_gpu else None, broadcast_buffers=False)
+    if not on_gpu and ranks.count > 2:
+        parallel.register_comm_hook(ranks.count, _mean_in_rank_order)
+    return parallel
+
+
+def _mean_in_rank_order(count: int, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """The order in which all-reduce adds three or more terms depends on their place in the bucket, and buckets are
+    rearranged after a process's first step. A resumed run would then differ from an unbroken one in the last bit."""
+    terms = [torch.empty_like(bucket.buffer()) for _ in range(count)]
+    dist.all_gather(terms, bucket.buffer())
+    mean: torch.futures.Future[Tensor] = torch.futures.Future()
+    mean.set_result(sum(terms[1:], terms[0]) / count)
+    return mean
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:

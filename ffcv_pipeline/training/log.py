@@ -81,7 +81,7 @@ def _describe(line: Line) -> str:
         "current_lr": "lr {:.3g}",
         "top_1": "top-1 {:.2%}",
         "top_5": "top-5 {:.2%}",
-        "images_per_second": "{:,.0f} images/s",
+        "images_per_second": "{:,.1f} images/s",
         "data_wait": "data wait {:.0%}",
     }
     title = f"epoch {line['epoch']}" if line["epoch"] >= 0 else "starting weights"

@@ -75,8 +75,9 @@ def _train_epoch(session: Session, stop: StopRequest) -> None:
             state.rate = schedules.learning_rate(config, state.epoch + state.step / steps, state.record.drops)
             count = loader.micro_batches
             loss = session.learner.step(batches.take(count), count, state.rate, session.steps_done)
+            waited = batches.waited if session.steps_done > session.first_step else 0  # Kernels may be compiling.
             # The rank that waits longest holds up the rest, and a signal to any rank stops them all at this step.
-            wait, signal_number = session.ranks.gather(batches.waited, stop.signal_number).amax(0).tolist()
+            wait, signal_number = session.ranks.gather(waited, stop.signal_number).amax(0).tolist()
             state.step += 1
             state.bad_steps = 0 if math.isfinite(loss) else state.bad_steps + 1
             tally.add(loss, session.global_batch_size, time.perf_counter() - started, wait)
@@ -121,7 +122,7 @@ def _validate_start(session: Session, stop: StopRequest) -> None:
 def _validate(session: Session, stop: StopRequest) -> dict[str, float]:
     config, state = session.config, session.state
     scores = validate(session.learner, session.val_loader, session.ranks, stop, flip=config.validation.lr_tta)
-    if state.bad_steps and not math.isfinite(scores.val_loss):
+    if not math.isfinite(scores.val_loss) and session.steps_done and session.in_doubt():
         _give_up(session)
     advice.review_accuracy(config, state, scores.top_1)
     if state.record.observe(scores.top_1, config.lr.plateau_patience):
@@ -140,8 +141,9 @@ def _record(session: Session, epoch: int, measures: dict[str, float]) -> None:
 
 def _give_up(session: Session) -> NoReturn:
     state, kept = session.state, existing_checkpoints(session.folder)
+    what = f"The loss has not been finite for {state.bad_steps} steps" if state.bad_steps else "The weights overflowed"
     raise Error(
-        f"The loss has not been finite for {state.bad_steps} steps, up to step {state.step} of epoch {state.epoch}. "
+        f"{what}, at step {state.step} of epoch {state.epoch}. "
         + (f"The last good checkpoint is kept: {kept[0]}. " if kept else "No checkpoint had been written yet. ")
         + "Start a new run with a lower lr.lr, a longer warm-up, training.clip_grad_norm or "
         "training.precision=bfloat16" + (", and that file as model.weights." if kept else ".")

@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from ..errors import ConfigError
-from ..loader import Loader
-from ..presets import IMAGENET_MEAN, IMAGENET_STD
+from ..presets import IMAGENET_MEAN, IMAGENET_STD, ImageNetLoader
 from . import run_folder, schedules
 from .checkpoints import Checkpoint, check_same_run, existing_checkpoints, load_checkpoint, save_checkpoint
 from .config import Config
@@ -45,6 +44,7 @@ class Session:
         if checkpoint:
             self.learner.load_state_dict(checkpoint)
             self.train_loader.load_state_dict(checkpoint["loader"])
+        self.first_step = self.steps_done
         self._began = time.monotonic() - self.state.seconds
 
         self.log: Log | None = None
@@ -56,7 +56,7 @@ class Session:
             cleanup.callback(self.log.close)
 
     @cached_property
-    def train_loader(self) -> Loader:
+    def train_loader(self) -> ImageNetLoader:
         return build_train_loader(self.config, self.ranks, self.learner.dtype, self.global_batch_size)
 
     @property
@@ -68,9 +68,13 @@ class Session:
         """Spent on the run, not counting the time between attempts."""
         return time.monotonic() - self._began
 
+    def in_doubt(self) -> bool:
+        """Whether the weights, or the latest loss, are not finite."""
+        return self.state.bad_steps > 0 or not self.learner.is_finite()
+
     def save_checkpoint(self) -> None:
-        """Weights whose latest loss was not finite never displace a good checkpoint."""
-        if not self.ranks.is_main or self.state.bad_steps or self.config.training.eval_only:
+        """Weights that are in doubt never displace a good checkpoint."""
+        if not self.ranks.is_main or self.config.training.eval_only or self.in_doubt():
             return
         self.state.seconds = self.seconds
         run = {
@@ -138,8 +142,8 @@ class Session:
         say(f"{config.model.arch} with {self.datasets.num_classes} classes, on {where}, in {precision}")
         if not config.training.eval_only:
             say(
-                f"{config.training.epochs} epochs of {self.steps_per_epoch:,} steps of {self.global_batch_size:,} "
-                f"images (micro-batches a rank and step: {self.train_loader.micro_batches})"
+                f"epochs: {config.training.epochs}, steps an epoch: {self.steps_per_epoch:,}, images a step: "
+                f"{self.global_batch_size:,}, micro-batches a rank: {self.train_loader.micro_batches}"
             )
         if resumed:
             say(f"Resuming at epoch {self.state.epoch}, step {self.state.step}")

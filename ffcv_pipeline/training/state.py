@@ -1,7 +1,7 @@
 """How far a run has got. It is the same on all ranks, timings aside, and a checkpoint holds it as plain values."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from .schedules import Record
@@ -26,7 +26,7 @@ class Tally:
         self.wait_seconds += wait_seconds
 
     def describe_speed(self) -> str:
-        return f"{self.images_per_second:,.0f} images/s  data wait {self.data_wait:.0%}"
+        return f"{self.images_per_second:,.1f} images/s  data wait {self.data_wait:.0%}"
 
     @property
     def mean_loss(self) -> float:
@@ -55,4 +55,4 @@ class State:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"tally": Tally(**saved["tally"]), "record": Record(**saved["record"])})
+        return replace(cls(**saved), tally=Tally(**saved["tally"]), record=Record(**saved["record"]))
