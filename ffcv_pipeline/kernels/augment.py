@@ -18,7 +18,7 @@ POSTERIZE, AUTOCONTRAST, EQUALIZE, SHARPNESS, SHEAR_X, SHEAR_Y, TRANSLATE_X, TRA
     SOLARIZE + 1, SOLARIZE + 10
 )
 # As `colour.OPERATIONS`, with the arguments of `warp`.
-AUGMENTATION = np.dtype([(name, np.int64) for name in ("first", "count", "bilinear", "fill")], align=True)
+AUGMENTATION = np.dtype([(name, np.int64) for name in ("first", "count", "bilinear", "fill_colour")], align=True)
 _LANES = 16
 _THIRTEENTH = round(32768 / 13)
 
@@ -41,7 +41,7 @@ def augment(source: Image, target: Image, chosen: np.record, constants: Span, sc
             result = _sharpen(pixels, target, amount, space)
         elif operation >= SHEAR_X:
             affine = _affine(operation, amount, target.height, target.width)
-            result = warp(pixels, target, affine, chosen.bilinear != 0, chosen.fill, space)
+            result = warp(pixels, target, affine, chosen.bilinear != 0, chosen.fill_colour, space)
         else:
             if operation == POSTERIZE:
                 posterize_tables(tables, int(amount))

@@ -32,6 +32,14 @@ class _Limits(NamedTuple):
     bits_lost: int
 
 
+def _spaced(start: float, end: float, bins: int) -> np.ndarray:
+    """Rounded as by `torch.linspace`, which decides on which side of a whole number a shift or a threshold falls."""
+    index, end = np.arange(bins), float(np.float32(end))
+    step = float(np.float32((end - start) / (bins - 1)))
+    values = np.where(index < bins // 2, start + step * index, end - step * (bins - 1 - index))
+    return values.astype(np.float32).astype(np.float64)
+
+
 def _amounts(limits: _Limits, bins: int) -> dict[int, np.ndarray]:
     """For each operation, its amount by direction and magnitude."""
 
@@ -42,15 +50,15 @@ def _amounts(limits: _Limits, bins: int) -> dict[int, np.ndarray]:
         colour.IDENTITY: ramp(0),
         augment.SHEAR_X: ramp(limits.shear),
         augment.SHEAR_Y: ramp(limits.shear),
-        augment.TRANSLATE_X: np.trunc(ramp(limits.shift_across).astype(np.float32)),
-        augment.TRANSLATE_Y: np.trunc(ramp(limits.shift_down).astype(np.float32)),
+        augment.TRANSLATE_X: np.outer((1, -1), np.trunc(_spaced(0, limits.shift_across, bins))),
+        augment.TRANSLATE_Y: np.outer((1, -1), np.trunc(_spaced(0, limits.shift_down, bins))),
         augment.ROTATE: ramp(limits.degrees),
         colour.BRIGHTNESS: 1 + ramp(limits.factor),
         colour.SATURATION: 1 + ramp(limits.factor),
         colour.CONTRAST: 1 + ramp(limits.factor),
         augment.SHARPNESS: 1 + ramp(limits.factor),
         augment.POSTERIZE: np.rint(8 - ramp(limits.bits_lost, (1, 1))),
-        colour.SOLARIZE: 255 - ramp(255, (1, 1)),
+        colour.SOLARIZE: np.outer((255, 255), _spaced(1, 0, bins)),
         augment.AUTOCONTRAST: ramp(0),
         augment.EQUALIZE: ramp(0),
     }
@@ -94,7 +102,7 @@ class _Policy(SampleOperation):
         choices = draws.integers(0, len(self._operations), magnitudes.shape[1])
         directions = draws.integers(0, 2, magnitudes.shape[1])
         call = _operations.call(self._kernel, self._operations[choices], self._amounts[choices, directions, magnitudes])
-        call.parameters["bilinear"], call.parameters["fill"] = self._is_bilinear, self._fill
+        call.parameters["bilinear"], call.parameters["fill_colour"] = self._is_bilinear, self._fill
         return call
 
 

@@ -71,5 +71,6 @@ class Poison(Arithmetic):
     def _with_numpy(self, batch: np.ndarray, context: Context) -> np.ndarray:
         images, chosen = batch.copy(), _chosen.among(context.ids, self.indices)
         factors, terms = self._factors_and_terms(batch.shape[1:])
-        images[chosen] = np.clip(batch[chosen] * factors + terms, self.clamp[0], self.clamp[1])
+        values = np.clip(batch[chosen] * factors + terms, self.clamp[0], self.clamp[1])
+        images[chosen] = values if batch.dtype.kind == "f" else values.round(6)  # 99.999... must not become 99.
         return images

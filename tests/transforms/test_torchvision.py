@@ -29,7 +29,7 @@ def assert_close(path, stage, function, *arguments, levels=1):
     assert abs(result.mean() - expected.mean()) < 0.1
 
 
-@pytest.mark.parametrize("factor", [0, 0.37, 1.6, 2])
+@pytest.mark.parametrize("factor", [0.0, 0.37, 1.6, 2.0])
 @pytest.mark.parametrize("name", ADJUSTMENTS)
 def test_adjustments(path, name, factor):
     assert_close(path, T.ColorJitter(**{name: (factor, factor)}), ADJUSTMENTS[name], factor)
@@ -101,10 +101,14 @@ def outcomes(policy, magnitudes, interpolation, fill):
 
 
 def operations_of(results, candidates):
-    """For each result, the candidates that it is within one level of."""
+    """For each result, the closest candidates, if they are within one level."""
     unique, inverse = np.unique(results.reshape(len(results), -1).view(f"V{IMAGE.size}"), return_inverse=True)
     unique = unique.view(np.uint8).reshape(-1, *IMAGE.shape).astype(np.int16)
-    matches = np.array([np.abs(unique - pixels)[:, counted].max(axis=(1, 2)) <= 1 for _, pixels, counted in candidates])
+    errors = np.full((len(candidates), len(unique)), 255)
+    for row, (_, pixels, counted) in zip(errors, candidates, strict=True):
+        near = np.abs(unique[:, 20] - pixels[20])[:, counted[20]].max(axis=(1, 2), initial=0) <= 1  # A quick sieve.
+        row[near] = np.abs(unique[near] - pixels)[:, counted].max(axis=(1, 2), initial=0)
+    matches = (errors <= 1) & (errors == errors.min(axis=0))
     return matches.T[inverse.ravel()]
 
 
