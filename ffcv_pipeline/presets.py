@@ -100,6 +100,7 @@ def imagenet_loader(
     size = (resolution, resolution)
     decoder: ResizedCropRGBImageDecoder
     images: list[Operation]
+    defaults: dict[str, Any]
     if train:
         decoder = RandomResizedCropRGBImageDecoder(size, interpolation=interpolation)
         images, defaults = [decoder, RandomHorizontalFlip()], {"order": OrderOption.RANDOM}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ffcv_pipeline import ProgressiveResolution, imagenet_loader
+from ffcv_pipeline import DatasetWriter, ProgressiveResolution, imagenet_loader
 from ffcv_pipeline.errors import ConfigError, DatasetError
 from ffcv_pipeline.fields import FloatField, IntField, RGBImageField
 from ffcv_pipeline.presets import IMAGENET_MEAN, IMAGENET_STD
@@ -63,6 +63,14 @@ def test_soft_labels_describe_the_images_at_any_resolution(path, arguments):
 def test_bad_arguments(path, arguments, message):
     with pytest.raises(ConfigError, match=message):
         load(path, **arguments)
+
+
+def test_class_names_give_the_number_of_classes(tmp_path):
+    path, fields = tmp_path / "a.ffcv", {"image": RGBImageField(), "label": IntField()}
+    writer = DatasetWriter(path, fields, num_workers=1, class_names=["cat", "dog", "eel"])
+    writer.from_indexed_dataset([(np.zeros((9, 9, 3), np.uint8), 1)] * 4)
+    [(_, soft)] = load(path, mixup_alpha=1)
+    assert soft.numpy() == pytest.approx(np.tile([0, 1, 0], (4, 1)))
 
 
 def test_a_file_of_other_fields(tmp_path):

@@ -30,7 +30,7 @@ class ReplaceLabel(BatchOperation):
         except ValueError:
             raise PipelineError(f"new_label has shape {given.shape}, but the labels {tuple(state.shape)}") from None
         if dtype.kind != "f" and (given.astype(dtype) != given).any():
-            raise PipelineError(f"labels of {dtype} cannot hold {self.new_label}. Put Convert(np.float32) before it")
+            raise PipelineError(f"labels of {dtype} cannot hold {given.tolist()}. Put Convert(np.float32) before it")
         return replace(state, jit_mode=True)
 
     def _apply(self, batch: np.ndarray, context: Context) -> np.ndarray:
