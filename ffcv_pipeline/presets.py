@@ -123,7 +123,7 @@ def imagenet_loader(
     pipelines["label after the image" if labels_lead else "label"] = (
         PipelineSpec("label", transforms=labels) if labels_lead else labels
     )
-    loader = ImageNetLoader(path, batch_size, pipelines=pipelines, **defaults | loader_arguments)
+    loader = ImageNetLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
     loader._decoder = decoder
     return loader
 

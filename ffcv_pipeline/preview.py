@@ -27,7 +27,7 @@ def draw_grid(path: str | os.PathLike[str], count: int, resolution: int, seed: i
     pipelines[images[0]] = [RandomResizedCropRGBImageDecoder((resolution, resolution)), RandomHorizontalFlip()]
     count = min(count, len(reader))
     arguments = {"order": OrderOption.RANDOM, "seed": seed, "batches_ahead": 0, "with_indices": True}
-    crops, ids = next(iter(Loader(path, count, pipelines=pipelines, **arguments)))  # type: ignore[arg-type]
+    crops, ids = next(iter(Loader(reader, count, pipelines=pipelines, **arguments)))  # type: ignore[arg-type]
 
     columns = min(math.ceil(math.sqrt(2 * count)), count)
     width, height = resolution + _GAP, resolution + _CAPTION_HEIGHT

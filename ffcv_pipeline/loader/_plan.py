@@ -119,7 +119,8 @@ class Planner:
             if node.after.device.type == "cuda" and node.before.device == _CPU:
                 _pin(node.parent, node.after.device)
 
-        phases, views = [Phase() for _ in range(max(node.phase for node in kept) + 1)], []
+        phases = [Phase() for _ in range(max(node.phase for node in kept) + 1)]
+        views: list[Node] = []
         for node in kept:
             phase = phases[node.phase]
             (phase.kernels if node.kernel else views if _only_views_from(node) else phase.batch_stages).append(node)

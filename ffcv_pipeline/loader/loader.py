@@ -41,7 +41,7 @@ class Loader:
 
     def __init__(
         self,
-        fname: str | os.PathLike[str],
+        fname: str | os.PathLike[str] | Reader,
         batch_size: int,
         num_workers: int = -1,
         os_cache: bool | None = None,
@@ -66,7 +66,8 @@ class Loader:
         cache_bytes: int = 10**9,
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        self.fname, self.reader = fname, Reader(fname, custom_fields)
+        self.reader = self._arguments["fname"] = fname if isinstance(fname, Reader) else Reader(fname, custom_fields)
+        self.fname = self.reader.file_name
         self.batch_size = _settings.whole_number("batch_size", batch_size, 1)
         self.num_workers = _settings.worker_count(num_workers)
         self.batches_ahead = min(_settings.whole_number("batches_ahead", batches_ahead, 0), _MOST_BATCHES_AHEAD)
@@ -157,7 +158,7 @@ class Loader:
         """A loader like this one, of the samples whose value passes after that field's pipeline."""
         pipelines = dict.fromkeys(self.reader.field_names)
         pipelines[field_name] = (self._arguments["pipelines"] or {}).get(field_name) or []
-        kept = ("fname", "batch_size", "num_workers", "os_cache", "custom_fields", "cache_bytes")
+        kept = ("fname", "batch_size", "num_workers", "os_cache", "cache_bytes")
         arguments = {name: self._arguments[name] for name in kept}
         scan = Loader(**arguments, seed=self.seed, indices=self.indices, pipelines=pipelines, drop_last=False)
         passes = np.array([bool(condition(value)) for (batch,) in scan for value in batch], bool)

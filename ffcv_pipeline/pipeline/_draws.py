@@ -38,7 +38,7 @@ class Draws:
 
     def _next(self, size: int | None, dtype: type) -> np.ndarray:
         positions, each = np.ascontiguousarray(self._positions, np.int64), 1 if size is None else size
-        values = np.empty(len(positions) if size is None else (len(positions), size), dtype)
+        values: np.ndarray = np.empty(len(positions) if size is None else (len(positions), size), dtype)
         key, first = hash_key(self._epoch_key, self._stage_key), self._drawn + 1
         fill(key, positions.ctypes.data, len(positions), first, each, values.ctypes.data, dtype is np.float64)
         self._drawn += each

@@ -27,7 +27,7 @@ def model_rate(model: torch.nn.Module, inputs: Any, seconds: float) -> float:
     inputs = inputs.float() if inputs.is_floating_point() and not on_gpu else inputs
     model.to(device).train()
     if inputs.ndim == 4 and inputs.is_contiguous(memory_format=torch.channels_last):
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)
 
     def step() -> None:

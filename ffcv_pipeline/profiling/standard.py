@@ -19,10 +19,11 @@ def standard_loader(path: str | os.PathLike[str], resolution: int, batch_size: i
     device = default_device()
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     pipelines: dict[str, list[Any]] = {}
-    for name, field in Reader(path).handlers.items():
+    reader = Reader(path)
+    for name, field in reader.handlers.items():
         pipelines[name] = [ToTensor(), ToDevice(device)]
         if isinstance(field, RGBImageField):
             start = RandomResizedCropRGBImageDecoder((resolution, resolution)), RandomHorizontalFlip()
             end = ToTorchImage(), NormalizeImage(IMAGENET_MEAN, IMAGENET_STD, dtype)
             pipelines[name] = [*start, *pipelines[name], *end]
-    return Loader(path, batch_size, workers or -1, order=OrderOption.RANDOM, pipelines=pipelines)
+    return Loader(reader, batch_size, workers or -1, order=OrderOption.RANDOM, pipelines=pipelines)

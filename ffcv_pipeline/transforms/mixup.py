@@ -57,7 +57,8 @@ class MixupToOneHot(BatchOperation):
     def _apply(self, batch: Any, context: Context) -> Any:
         rows = torch.tensor(batch) if isinstance(batch, np.ndarray) else batch
         labels, weights = rows[:, :2].long(), rows[:, 2:]
-        strays = labels[(labels < 0) | (labels >= self.num_classes)]
+        # On a GPU this check would make the host wait. There, torch's own check in scatter_add_ fails instead.
+        strays = labels[(labels < 0) | (labels >= self.num_classes)] if labels.device.type == "cpu" else ()
         if len(strays):
             raise PipelineError(
                 f"there is a label {int(strays[0])}, but with num_classes={self.num_classes} labels must lie from 0 to "
