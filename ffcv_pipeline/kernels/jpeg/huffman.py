@@ -10,9 +10,9 @@ import numpy as np
 
 from ..._jit import Span, carve, inline, routine
 from ..bits import big_endian_word, seldom, top_bits, trailing_zeros
-from ..simd import lanes_above, load
 from .idct import MCU_COEFFICIENTS
 from .tables import (
+    BAD_CODE,
     BLOCKS,
     FINISHED,
     LARGEST_VALUE_BITS,
@@ -20,8 +20,8 @@ from .tables import (
     LOOKUP_BITS,
     Tables,
     carve_tables,
+    code_index,
     extend,
-    meaning,
 )
 
 LANES = 4
@@ -70,6 +70,19 @@ def decode_until_one_finishes(space: Span) -> None:
     lanes.state[0], lanes.state[1], lanes.state[2], lanes.state[3] = state0, state1, state2, state3
 
 
+@routine
+def decode_first_lane(space: Span) -> None:
+    """The same for a JPEG without markers, which gives the other lanes nothing to do."""
+    lanes = lanes_in(space)
+    state = lanes.state[0]
+    while state < FINISHED:
+        bits = _refill(lanes, 0)
+        for _ in range(_SYMBOLS_PER_REFILL):
+            bits, state = _decode_symbol(lanes, 0, bits, state)
+        _settle(lanes, 0, bits)
+    lanes.state[0] = state
+
+
 @inline
 def _refill(lanes: Lanes, lane: int) -> int:
     """At least 56 bits of the stream, then a one that rises as they are used and so counts them."""
@@ -90,22 +103,20 @@ def _decode_symbol(lanes: Lanes, lane: int, bits: int, state: int) -> tuple[int,
         _settle(lanes, lane, bits)
         entry = _decode_long_symbol(lanes, lane, tables.next_lookup[state] >> LOOKUP_BITS)
         bits = _refill(lanes, lane)
-    state = tables.next_state[state] + (entry >> 8 & 0xFF)
+    state = tables.next_state[state] + (entry & 0xFF)
     lanes.coefficients[lane * LANE_COEFFICIENTS + tables.place[state]] = entry >> 16
-    return bits << (entry & 63), state
+    return bits << (entry >> 8 & 63), state
 
 
 @inline
 def _decode_long_symbol(lanes: Lanes, lane: int, table: int) -> int:
     """Consume a symbol that the lookup table does not hold, and return an entry for it that uses no more bits."""
-    tables, bits = lanes.tables, _refill(lanes, lane)
-    shorter = trailing_zeros(lanes_above(load(tables.code_ends, table * LONGEST_CODE, 16), top_bits(bits, 16)))
-    if shorter < LONGEST_CODE:
-        length = shorter + 1
-        symbol = tables.symbols[top_bits(bits, length) + tables.symbol_offsets[table * LONGEST_CODE + shorter]]
-        advance, size = meaning(table, symbol)
-        if size <= LARGEST_VALUE_BITS:
-            lanes.position[lane] += length + size
-            return extend(top_bits(bits, length + size) & (1 << size) - 1, size) << 16 | advance << 8
-    lanes.bad_code[0] = 1
-    return 64 << 8
+    bits = _refill(lanes, lane)
+    code = lanes.tables.codes[code_index(lanes.tables, table, top_bits(bits, LONGEST_CODE))]
+    if seldom(code == BAD_CODE):
+        lanes.bad_code[0] = 1
+        return 64
+    size = code >> 8 & 0xFF
+    used = (code & 0xFF) + size
+    lanes.position[lane] += used
+    return extend(top_bits(bits, used) & (1 << size) - 1, size) << 16 | code >> 16

@@ -11,7 +11,15 @@ import numpy as np
 from ..._jit import Span, carve, clear, inline, routine
 from ..sample import DAMAGED, DONE, UNSUPPORTED
 from .header import COMPONENTS, carve_header, parse_header
-from .huffman import LANE_COEFFICIENTS, LANES, STREAM_PADDING, Lanes, decode_until_one_finishes, lanes_in
+from .huffman import (
+    LANE_COEFFICIENTS,
+    LANES,
+    STREAM_PADDING,
+    Lanes,
+    decode_first_lane,
+    decode_until_one_finishes,
+    lanes_in,
+)
 from .idct import MCU_COEFFICIENTS, MCU_SIZE, PLACES, STEPS, Planes, reconstruct, set_steps
 from .segments import MARKER_SIZE, SPARE_STARTS, UNSTUFF_PADDING, find_segments, follows_its_marker, unstuff
 from .tables import BLOCKS, FINISHED, PARKED, START, build_tables
@@ -91,7 +99,10 @@ def decode_region(jpeg: Span, height: int, width: int, region: Region, planes: P
             return DAMAGED
         if not working:
             return DONE
-        decode_until_one_finishes(space)
+        if scan.interval < mcus:
+            decode_until_one_finishes(space)
+        else:
+            decode_first_lane(space)
 
 
 @inline

@@ -18,9 +18,12 @@ from .idct import MCU_COEFFICIENTS, PLACES
 LOOKUP_BITS = 10
 LOOKUP_SIZE = 1 << LOOKUP_BITS
 _IDLE_TABLE = HUFFMAN_TABLES  # Its entries consume nothing and advance nothing.
-_IDLE_ENTRY = 64  # Not zero, yet a shift by it, taken modulo 64, does nothing.
+_IDLE_ENTRY = 64 << 8  # Not zero, yet a shift by it, taken modulo 64, does nothing.
 LARGEST_VALUE_BITS = 11  # F.1.2.1
 LONGEST_CODE = 16
+# A table has at most 256 long codes. One more entry stands for all the bits that are no code.
+_CODES = LOOKUP_SIZE + 256 * (1 << LONGEST_CODE - LOOKUP_BITS - 1) + 1
+BAD_CODE = 0
 
 BLOCKS = 6  # In an MCU: four of luma, then Cb and Cr.
 BLOCK_STATES = 128
@@ -32,17 +35,17 @@ _DISCARD = MCU_COEFFICIENTS  # The place for what is not a coefficient.
 
 
 class Tables(NamedTuple):
-    # By table and the next LOOKUP_BITS bits: value << 16 | advance << 8 | bits used, or 0 if they hold no whole symbol.
+    # By table and the next LOOKUP_BITS bits: value << 16 | bits used << 8 | advance, or 0 if they hold no whole symbol.
     lookup: Span
     # By state.
     next_lookup: Span
     next_state: Span
     place: Span
-    # For the other symbols, by table (F.2.2.3): where each length's codes end, as 16-bit fractions, and what to add
-    # to a code of that length to get its index among the symbols.
-    code_ends: Span
-    symbol_offsets: Span
-    symbols: Span
+    # For the other symbols, by table and `code_index`: advance << 16 | value bits << 8 | code length.
+    codes: Span
+    # By table: where the codes longer than LOOKUP_BITS start and end, as 16-bit fractions.
+    long_start: Span
+    long_end: Span
 
 
 @inline
@@ -51,14 +54,22 @@ def carve_tables(space: Span) -> tuple[Tables, Span]:
     next_lookup, space = carve(space, np.uint16, _STATES)
     next_state, space = carve(space, np.uint16, _STATES)
     place, space = carve(space, np.uint16, _STATES)
-    code_ends, space = carve(space, np.int32, HUFFMAN_TABLES * LONGEST_CODE)
-    symbol_offsets, space = carve(space, np.int32, HUFFMAN_TABLES * LONGEST_CODE)
-    symbols, space = carve(space, np.uint8, HUFFMAN_TABLES * 256)
-    return Tables(lookup, next_lookup, next_state, place, code_ends, symbol_offsets, symbols), space
+    long_start, space = carve(space, np.int64, HUFFMAN_TABLES)
+    long_end, space = carve(space, np.int64, HUFFMAN_TABLES)
+    codes, space = carve(space, np.int32, HUFFMAN_TABLES * _CODES)
+    return Tables(lookup, next_lookup, next_state, place, codes, long_start, long_end), space
 
 
 @inline
-def meaning(table: int, symbol: int) -> tuple[int, int]:
+def code_index(tables: Tables, table: int, bits: int) -> int:
+    """From the next 16 bits. A short code is found by its prefix, a long one by its distance from the first such."""
+    start = tables.long_start[table]
+    short, long = bits >> LONGEST_CODE - LOOKUP_BITS, LOOKUP_SIZE + min(bits, tables.long_end[table]) - start
+    return table * _CODES + (short if bits < start else long)
+
+
+@inline
+def _meaning(table: int, symbol: int) -> tuple[int, int]:
     """How far a symbol advances the state, and how many bits of value follow it (F.1.2.1 and F.1.2.2)."""
     if table < 2:
         return 1, symbol
@@ -69,7 +80,7 @@ def meaning(table: int, symbol: int) -> tuple[int, int]:
 @inline
 def extend(bits: int, size: int) -> int:
     """The signed value that `size` bits stand for (F.2.2.1)."""
-    return bits - (1 << size) + 1 if 2 * bits < 1 << size else bits
+    return bits - (2 * bits - (1 << size) >> 63 & (1 << size) - 1)
 
 
 @routine
@@ -91,22 +102,24 @@ def _build_codes(definition: Span, table: int, tables: Tables) -> None:
     """Annex C. `parse_header` has made sure that the codes fit their lengths."""
     lookup = tables.lookup + table * LOOKUP_SIZE
     clear(lookup, LOOKUP_SIZE)
-    code = index = 0
+    tables.long_start[table] = tables.long_end[table] = 1 << LONGEST_CODE
+    start = index = 0  # The next code, as a 16-bit fraction, and its symbol.
     for length in range(1, LONGEST_CODE + 1):
-        tables.symbol_offsets[table * LONGEST_CODE + length - 1] = table * 256 + index - code
+        if length == LOOKUP_BITS + 1:
+            tables.long_start[table] = start
         for _ in range(definition[length - 1]):
-            symbol = definition[LONGEST_CODE + index]
-            tables.symbols[table * 256 + index] = symbol
-            advance, size = meaning(table, symbol)
-            spare = LOOKUP_BITS - length - size
+            advance, size = _meaning(table, definition[LONGEST_CODE + index])
+            end, spare = start + (1 << LONGEST_CODE - length), LOOKUP_BITS - length - size
             if spare >= 0:
+                first = start >> LONGEST_CODE - LOOKUP_BITS
                 for i in range(1 << size + spare):
-                    entry = extend(i >> spare, size) << 16 | advance << 8 | length + size
-                    lookup[(code << size + spare) + i] = entry
-            code += 1
-            index += 1
-        tables.code_ends[table * LONGEST_CODE + length - 1] = code << LONGEST_CODE - length
-        code <<= 1
+                    lookup[first + i] = extend(i >> spare, size) << 16 | length + size << 8 | advance
+            else:
+                for i in range(code_index(tables, table, start), code_index(tables, table, end - 1) + 1):
+                    tables.codes[i] = advance << 16 | size << 8 | length if size <= LARGEST_VALUE_BITS else BAD_CODE
+            start, index = end, index + 1
+    tables.long_end[table] = start
+    tables.codes[code_index(tables, table, start)] = BAD_CODE
 
 
 @inline
