@@ -53,8 +53,12 @@ class Dali:
         self._pipeline = training()
         self._pipeline.build()
 
+    def drain(self):
+        """Take the two batches that it made while others were being timed."""
+        for _ in range(2):
+            self._pipeline.run()
+
     def __iter__(self):
-        # It also works ahead between epochs, which counts in its favour.
         for _ in range(self._pipeline.epoch_size("files") // BATCH):
             yield (range(len(self._pipeline.run()[0])),)
 

@@ -11,8 +11,20 @@ import cv2
 PHOTOS = 4000
 WORKERS = 2
 
+# Both print the seconds from after their imports until the file is on disk.
+_OUR_WRITER = """
+import time
+import ffcv_pipeline.sources.conversion, ffcv_pipeline.sources.discovery
+from ffcv_pipeline.cli import main
+
+started = time.perf_counter()
+try:
+    main()
+finally:
+    print(time.perf_counter() - started)
+"""
 _FFCV_WRITER = f"""
-import sys
+import os, sys
 from ffcv.fields import IntField, RGBImageField
 from ffcv.writer import DatasetWriter
 from torchvision.datasets import ImageFolder
@@ -23,6 +35,7 @@ started = time.perf_counter()
 image = RGBImageField("proportion", 500, compress_probability=float(share), jpeg_quality=90)
 fields = dict(image=image, label=IntField())
 DatasetWriter(output, fields, num_workers={WORKERS}).from_indexed_dataset(ImageFolder(source), chunksize=100)
+os.fsync(os.open(output, os.O_RDONLY))
 print(time.perf_counter() - started)
 """
 
@@ -45,16 +58,16 @@ class Data:
         )
 
     def write(self, library, share, path, split="train"):
-        """Returns the seconds that FFCV's writer took without its imports, or None for ours."""
+        """Returns the seconds that it took."""
         if library == "ffcv":
             command = ["-c", _FFCV_WRITER, self.root / split, path, share]
         else:
-            command = ["-m", "ffcv_pipeline", "write", self.root, path, "--split", split, "--workers", WORKERS]
+            command = ["-c", _OUR_WRITER, "write", self.root, path, "--split", split, "--workers", WORKERS]
             command += ["--max-resolution", 500, "--compress-probability", share, "--jpeg-quality", 90]
         done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
-        return float(done.stdout.split()[-1]) if library == "ffcv" else None
+        return float(done.stdout.split()[-1])
 
     def jpeg_folder(self, split="train"):
         """The same photos at 500 px and quality 90, for the libraries that read files."""

@@ -1,5 +1,6 @@
 """Images a second from a warm cache, and the README's chart."""
 
+import functools
 from statistics import median
 
 from torchvision.transforms import v2
@@ -12,11 +13,13 @@ from ffcv_pipeline.profiling.machine import describe_machine
 def run(data, rounds):
     ours, ffcv = Library("ffcv_pipeline"), Library("ffcv")
     bars = {}
+    # FFCV compiles for each new loader.
+    fetch = functools.cache(lambda library, kind, path, **arguments: getattr(library, kind)(path, **arguments))
 
     def race(work, share, kind="training", writer="ours", others=None, **arguments):
         loaders = {
-            "ours": getattr(ours, kind)(data.file(writer, share), **arguments),
-            "FFCV": getattr(ffcv, kind)(data.file("ffcv", share), **arguments),
+            "ours": fetch(ours, kind, data.file(writer, share), **arguments),
+            "FFCV": fetch(ffcv, kind, data.file("ffcv", share), **arguments),
             **(others or {}),
         }
         rates = alternate({name: epoch_rate(loader) for name, loader in loaders.items()}, rounds)

@@ -3,7 +3,14 @@
 import time
 from statistics import median
 
-_PAUSE = 0.3  # For the last contender's prefetching and spinning threads to settle.
+import psutil
+
+
+def settle():
+    """Wait until the last contender has stopped prefetching, which would slow the next."""
+    for _ in range(30):
+        if psutil.cpu_percent(0.15) * psutil.cpu_count() < 20:
+            return
 
 
 def alternate(contenders, rounds, warm_up=True):
@@ -11,7 +18,7 @@ def alternate(contenders, rounds, warm_up=True):
     results = {name: [] for name in contenders}
     for _ in range(rounds + warm_up):
         for name, measure in contenders.items():
-            time.sleep(_PAUSE)
+            settle()
             results[name].append(measure())
     return {name: values[warm_up:] for name, values in results.items()}
 
@@ -20,6 +27,7 @@ def epoch_rate(batches):
     """A function that runs one whole epoch, start-up included, and gives images a second."""
 
     def measure():
+        getattr(batches, "drain", lambda: None)()
         started = time.perf_counter()
         return sum(len(batch[0]) for batch in batches) / (time.perf_counter() - started)
 

@@ -1,7 +1,6 @@
-"""Converting at `500 0.5 90`. Our time is the whole command's, with its final sync; FFCV's is its writer's alone."""
+"""Converting at `500 0.5 90`. FFCV's writer reads an ImageFolder, as its documentation shows."""
 
 import os
-import time
 
 from benchmarks.rounds import COMPARISON, alternate, compare, header
 
@@ -10,8 +9,7 @@ def run(data, rounds):
     path, count = data.work / "written.ffcv", len(list(data.root.glob("train/*/*")))
 
     def rate(library):
-        started = time.perf_counter()
-        seconds = data.write(library, 0.5, path) or time.perf_counter() - started
+        seconds = data.write(library, 0.5, path)
         path.unlink()
         os.sync()
         return count / seconds

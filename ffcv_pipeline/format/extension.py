@@ -121,7 +121,7 @@ class Extension:
         if trailer["magic"] == MAGIC and trailer["version"] > VERSION:
             raise DatasetError(
                 f"{file.path}: its block of checksums has version {trailer['version']}, and this release reads up to "
-                f"{VERSION}. The file is newer, or damaged. Try: pip install --upgrade ffcv-pipeline"
+                f"{VERSION}. The file is newer, or damaged. Please upgrade ffcv-pipeline."
             )
         intact = trailer["magic"] == MAGIC and trailer["version"] == VERSION
         if not intact or checksum(trailer.tobytes()[:_CHECKED_PART]) != int(trailer["trailer_checksum"]):

@@ -129,7 +129,7 @@ class Tables(File):
                 "Make one with `ffcv-pipeline write` or DatasetWriter."
             )
         if version != layout.VERSION:
-            remedy = "Try: pip install --upgrade ffcv-pipeline" if version > layout.VERSION else "Write it again."
+            remedy = "Please upgrade ffcv-pipeline." if version > layout.VERSION else "Write it again."
             raise DatasetError(
                 f"{self.path} has format version {version}, and this release reads version {layout.VERSION}. {remedy}"
             )

@@ -40,11 +40,3 @@ def count_ones(code: Code, word: Any) -> Any:
 def seldom(code: Code, condition: Any) -> Any:
     """The condition, with a hint to keep the code for its being true out of the way."""
     return code.call("llvm.expect.i1", _BIT, condition, _BIT(0))
-
-
-@primitive(types.void)
-def prefetch(code: Code, address: Any) -> None:
-    """Start bringing an address into the cache. It need not be valid."""
-    word = ir.IntType(32)
-    pointer = code.builder.inttoptr(address, ir.IntType(8).as_pointer())
-    code.call("llvm.prefetch.p0", ir.VoidType(), pointer, word(0), word(2), word(1))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._jit import Span, copy, inline
+from .._jit import Span, address_of, copy, inline
 from .sample import DONE, Image, sample_kernel
 
 # What lies beyond an image's edge. Beside `a b c`, EDGE gives `c c`, REFLECT `b a` and SYMMETRIC `c b`.
@@ -75,7 +75,8 @@ def erase(source: Image, target: Image, box: np.record, constants: Span, scratch
     """Fill each row of a box from a random place in the constants: a row of pixels at least as wide as the image."""
     pixel_size = len(source.data) // (source.height * source.width)
     places, state = len(constants) // pixel_size - box.width + 1, box.seed
-    copy(target.data, source.data, len(source.data))
+    if address_of(target.data) != address_of(source.data):
+        copy(target.data, source.data, len(source.data))
     for y in range(box.top, box.top + box.height):
         state = state * _MULTIPLIER + _INCREMENT
         place = (state >> 33 & 0x7FFFFFFF) * places >> 31

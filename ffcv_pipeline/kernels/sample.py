@@ -55,7 +55,8 @@ def sample_kernel(parameters: np.dtype = NO_PARAMETERS) -> Callable[[Callable[..
     """Compile `kernel(source: Image, target: Image, parameters, constants: Span, scratch: Span) -> result`.
 
     `parameters` is this sample's record; `constants` are bytes that the whole batch shares. Source and target never
-    overlap, and neither is padded. The kernel must fill the whole target, and scratch space arrives dirty.
+    overlap unless the stage says that it works in place. Neither is padded. The kernel must fill the whole
+    target, and scratch space arrives dirty.
     """
     row_size = parameters.itemsize
 

@@ -124,22 +124,11 @@ def halves(code: Code, vector: Any) -> Any:
     return cgutils.pack_array(code.builder, [pick(code, vector, vector, range(i, i + half)) for i in (0, half)])
 
 
-def _compare(code: Code, relation: str, vector: Any, value: Any) -> Any:
-    compare = code.builder.icmp_signed if code.types[0].dtype.signed else code.builder.icmp_unsigned
-    lanes = compare(relation, vector, _broadcast(code, value, code.types[1], code.types[0]))
-    return code.builder.zext(code.builder.bitcast(lanes, ir.IntType(vector.type.count)), I64)
-
-
 @primitive(types.int64)
 def lanes_equal(code: Code, vector: Any, value: Any) -> Any:
     """An integer whose bit i says whether lane i equals the value."""
-    return _compare(code, "==", vector, value)
-
-
-@primitive(types.int64)
-def lanes_above(code: Code, vector: Any, value: Any) -> Any:
-    """An integer whose bit i says whether lane i exceeds the value."""
-    return _compare(code, ">", vector, value)
+    lanes = code.builder.icmp_unsigned("==", vector, _broadcast(code, value, code.types[1], code.types[0]))
+    return code.builder.zext(code.builder.bitcast(lanes, ir.IntType(vector.type.count)), I64)
 
 
 @primitive(_same)

@@ -122,12 +122,15 @@ class Job:
             with self._working_on(node):
                 batch = None if node.parent is None or node.parent in places else self._checked_input(node)
                 source = places.get(node.parent, Place()) if batch is None else Place.of_batch(batch)  # type: ignore[arg-type]
-                if node.batch_readers:
-                    self._results[node] = self._allocate(node, AllocationQuery(node.after.shape, node.after.dtype))
-                    places[node] = Place.of_batch(self._results[node])
-                else:
-                    places[node] = Place.of_sample(reserved, node.after.shape, np.dtype(node.after.dtype))
-                    reserved = places[node].end
+                if node not in places:
+                    last = node.sharing_memory[-1]
+                    if last.batch_readers:
+                        self._results[last] = self._allocate(last, AllocationQuery(last.after.shape, last.after.dtype))
+                        target = Place.of_batch(self._results[last])
+                    else:
+                        target = Place.of_sample(reserved, last.after.shape, np.dtype(last.after.dtype))
+                        reserved = target.end
+                    places |= dict.fromkeys(node.sharing_memory, target)
                 call = node.kernel._call(self._context(node.stage), batch)
                 if node.mirror and node.mirror.kernel:
                     node.mirror.kernel._draw(call.parameters, self._context(node.mirror.stage))

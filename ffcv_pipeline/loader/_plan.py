@@ -56,6 +56,12 @@ class Node:
         )
 
     @property
+    def sharing_memory(self) -> list["Node"]:
+        """This kernel and those after it that paint over its result, which nothing else reads."""
+        child = self.children[0] if len(self.children) == 1 and not self.batch_readers else None
+        return [self, *child.sharing_memory] if child and child.kernel and child.kernel._works_in_place else [self]
+
+    @property
     def copies_input(self) -> bool:
         """It may change its input or hand it to the caller, while another branch still needs that."""
         return not self.kernel and self.parent is not None and self.parent.batch_readers > 1

@@ -40,7 +40,7 @@ def restore(state: Any, identity: dict[str, Any]) -> tuple[Position, int]:
     if state["version"] != _VERSION:
         raise ConfigError(
             f"This loader state has version {state['version']}, and this release reads version {_VERSION}. "
-            "Try: pip install --upgrade ffcv-pipeline"
+            "Please upgrade ffcv-pipeline."
         )
     for key in ("seed", "epoch", "position"):
         if not isinstance(state.get(key), int) or state[key] < 0:

@@ -114,6 +114,7 @@ class SampleOperation(Builtin):
 
     _kernel: ClassVar[SampleKernel]
     _mixes_samples: ClassVar[bool] = False  # Then `_call` gets the finished batch, and may point into it.
+    _works_in_place: ClassVar[bool] = False  # Its kernel also takes one image as both source and target.
     _is_mirror: ClassVar[bool] = False  # Its only parameter is `mirror`...
     _can_mirror: ClassVar[bool] = False  # ...which this stage has too, and so can take over.
 

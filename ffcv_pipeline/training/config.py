@@ -74,6 +74,28 @@ class DataSection(Section):
         return self
 
 
+class AugmentationSection(Section):
+    crop_padding: int = key(0, "Pad by this many black pixels, then crop back to the resolution at random.", ge=0)
+    vertical_flip: float = key(0, "The chance of `RandomVerticalFlip`.", ge=0, le=1)
+    policy: Literal["off", "randaugment", "trivialaugment"] = key("off", "`RandAugment` or `TrivialAugmentWide`.")
+    num_ops: int = key(2, "`randaugment`: operations for each image.", ge=0)
+    magnitude: int = key(9, "`randaugment`: their strength.", ge=0, le=30)
+    color_jitter: float = key(0, "`ColorJitter`'s brightness, contrast and saturation.", ge=0)
+    hue: float = key(0, "`ColorJitter`'s hue.", ge=0, le=0.5)
+    color_jitter_p: float = key(1, "The chance of `ColorJitter`.", ge=0, le=1)
+    grayscale: float = key(0, "The chance of `RandomGrayscale`.", ge=0, le=1)
+    blur: float = key(0, "The chance of `GaussianBlur`, with a sigma from 0.1 to 2.", ge=0, le=1)
+    solarize: float = key(0, "The chance of `RandomSolarize` at 128.", ge=0, le=1)
+    random_erasing: float = key(0, "The chance of `RandomErasing`, which paints the mean colour.", ge=0, le=1)
+    mixup_alpha: float = key(0, "Above 0, mixup with soft labels, within each micro-batch.", ge=0)
+    cutmix_alpha: float = key(0, "Likewise CutMix. With both, each micro-batch gets one of the two.", ge=0)
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _off(cls, policy: Any) -> Any:
+        return policy or "off"  # YAML reads `off` as false, and `none` unsets a key.
+
+
 class LrSection(Section):
     lr: float = key(0.5, "The peak learning rate.", ge=0)
     lr_schedule_type: Literal["cyclic", "step", "cosine", "plateau", "constant"] = key(
@@ -151,6 +173,7 @@ class Config(Section):
     model: ModelSection = ModelSection()
     resolution: ResolutionSection = ResolutionSection()
     data: DataSection = DataSection()
+    augmentation: AugmentationSection = AugmentationSection()
     lr: LrSection = LrSection()
     training: TrainingSection = TrainingSection()
     validation: ValidationSection = ValidationSection()

@@ -13,6 +13,7 @@ from ..loader import OrderOption
 from ..presets import ImageNetLoader, imagenet_loader
 from ..reader import Reader
 from . import schedules
+from .augmentation import transforms_for
 from .config import Config
 from .ranks import Ranks
 
@@ -63,7 +64,9 @@ def inspect_datasets(config: Config) -> Datasets:
     )
 
 
-def build_train_loader(config: Config, ranks: Ranks, dtype: torch.dtype, global_batch_size: int) -> ImageNetLoader:
+def build_train_loader(
+    config: Config, ranks: Ranks, dtype: torch.dtype, global_batch_size: int, num_classes: int
+) -> ImageNetLoader:
     return imagenet_loader(
         str(config.data.train_dataset),
         train=True,
@@ -71,6 +74,10 @@ def build_train_loader(config: Config, ranks: Ranks, dtype: torch.dtype, global_
         resolution=schedules.resolution(config, 0),
         order=OrderOption[config.data.order.upper()],
         global_batch_size=global_batch_size,
+        transforms=list(transforms_for(config.augmentation)),
+        mixup_alpha=config.augmentation.mixup_alpha,
+        cutmix_alpha=config.augmentation.cutmix_alpha,
+        num_classes=num_classes,
         **_common_arguments(config, ranks, dtype),
     )
 

@@ -57,7 +57,9 @@ class Session:
 
     @cached_property
     def train_loader(self) -> ImageNetLoader:
-        return build_train_loader(self.config, self.ranks, self.learner.dtype, self.global_batch_size)
+        return build_train_loader(
+            self.config, self.ranks, self.learner.dtype, self.global_batch_size, self.datasets.num_classes
+        )
 
     @property
     def steps_done(self) -> int:

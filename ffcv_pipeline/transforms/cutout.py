@@ -19,6 +19,7 @@ class Cutout(SampleOperation):
     """Paint a square of side `crop_size`, which lies wholly inside the image, with `fill`."""
 
     _kernel = erase
+    _works_in_place = True
 
     def __init__(self, crop_size: int, fill: ArrayLike = (0, 0, 0)) -> None:
         self.crop_size = _arguments.whole_number(self, "crop_size", crop_size)

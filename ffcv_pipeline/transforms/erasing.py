@@ -32,6 +32,7 @@ class RandomErasing(SampleOperation):
     """
 
     _kernel = erase
+    _works_in_place = True
 
     def __init__(
         self,

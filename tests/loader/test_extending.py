@@ -16,7 +16,7 @@ from ffcv_pipeline.fields.basics import IntDecoder
 from ffcv_pipeline.fields.rgb_image import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
 from ffcv_pipeline.pipeline import Compiler, PipelineSpec
 from ffcv_pipeline.pipeline.operation import AllocationQuery, Operation
-from ffcv_pipeline.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage, View
+from ffcv_pipeline.transforms import Cutout, NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage, View
 from ffcv_pipeline.traversal_order import Random, TraversalOrder
 from tests.loader.making import augmenting, ids, samples
 from tests.operations import Calls, ParallelInvert
@@ -157,6 +157,16 @@ def test_extra_outputs(image_file, plain):
     assert labels.tolist() == again.tolist() == indices[:, None].tolist() and small.shape == (48, 2, 2, 3)
     with pytest.raises(PipelineError, match="no stage of another pipeline"):
         Loader(image_file, 4, pipelines={"image": [crop()], "extra": PipelineSpec(flip)})
+
+
+def test_painting_in_place_spares_other_outputs(image_file, plain):
+    decoder = crop()
+    pipelines = {"image": [decoder, Cutout(10, 7), Cutout(0)], "whole": PipelineSpec(decoder)}
+    [(cut, _, whole)] = Loader(image_file, 48, pipelines=pipelines, seed=0)
+    assert (whole == plain).all() and (cut[:, 2:10] == 7).all()
+    assert (load_images(image_file, crop(), Cutout(10, 7), Cutout(0), seed=0) == cut).all()
+    mirrored = load_images(image_file, crop(), Cutout(10, 7), RandomHorizontalFlip(1), seed=0)
+    assert (mirrored == cut[:, :, ::-1]).all()
 
 
 def test_shared_memory(image_file):
