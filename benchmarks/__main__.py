@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.data import Data
 
-SECTIONS = ("loading", "starting", "writing", "gil", "stages", "augmenting", "scale", "fidelity")
+SECTIONS = ("loading", "starting", "writing", "gil", "stages", "augmenting", "scale", "pixels", "fidelity")
 
 
 def main():

@@ -1,5 +1,6 @@
 """Cold storage, bounded memory, and files of millions of samples."""
 
+import gc
 import json
 import os
 import resource
@@ -106,6 +107,7 @@ def measure(action, path, argument):
         seconds = timed(lambda: writer.from_indexed_dataset(TinyImages(int(argument)), chunksize=2000))
         return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
     library = Library(argument)
+    gc.collect()
     before, started = anonymous_memory(), time.perf_counter()
     loader = library.training(path, side=2)
     seconds = time.perf_counter() - started
@@ -126,7 +128,7 @@ def many_samples(data):
         if count < 2 * IMAGENET:
             names["ffcv"] = "opening with FFCV"
         contenders = {name: lambda name=name: in_new_process("scale", "open", path, name) for name in names}
-        for name, results in alternate(contenders, 3, warm_up=False).items():
+        for name, results in alternate(contenders, 2, warm_up=False).items():
             seconds, memory = zip(*results, strict=True)
             row(f"{count:,}", names[name], spread(seconds, ".2f"), f"{max(memory) / count:.0f}")
     path.unlink()

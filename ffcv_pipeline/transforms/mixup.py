@@ -58,8 +58,7 @@ class MixupToOneHot(BatchOperation):
         rows = torch.tensor(batch) if isinstance(batch, np.ndarray) else batch
         labels, weights = rows[:, :2].long(), rows[:, 2:]
         # On a GPU this check would make the host wait. There, torch's own check in scatter_add_ fails instead.
-        strays = labels[(labels < 0) | (labels >= self.num_classes)] if labels.device.type == "cpu" else ()
-        if len(strays):
+        if labels.device.type == "cpu" and len(strays := labels[(labels < 0) | (labels >= self.num_classes)]):
             raise PipelineError(
                 f"there is a label {int(strays[0])}, but with num_classes={self.num_classes} labels must lie from 0 to "
                 f"{self.num_classes - 1}"
