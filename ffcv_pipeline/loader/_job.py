@@ -166,6 +166,7 @@ class Job:
         if node.builtin:
             return node.builtin._apply(batch, context)
         assert node.code is not None
+        context.declarations = node.declarations
         identity = id(node.stage.operation)
         if node.shared and identity not in self._shared:
             self._shared[identity] = self._allocate(node, node.shared, "shared")

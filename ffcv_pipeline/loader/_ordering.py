@@ -33,6 +33,8 @@ _BUILT_IN: dict[Any, type[TraversalOrder]] = {
 
 
 class Ordering:
+    """`order` is an OrderOption or a class. `adopt` gives it an object instead."""
+
     def __init__(self, order: Any, arguments: Mapping[str, Any]) -> None:
         self._class = _BUILT_IN[order] if isinstance(order, OrderOption) else order
         if not (isinstance(self._class, type) and issubclass(self._class, TraversalOrder)):
@@ -41,14 +43,23 @@ class Ordering:
                 "OrderOption.QUASI_RANDOM or a subclass of TraversalOrder."
             )
         self._arguments = dict(arguments)
+        self._instance: TraversalOrder | None = None
+        self._is_adopted = False
         self.is_global = self._class.sample_order is GlobalOrder.sample_order
         self.is_random = self._class is Random
-        self.forget()
 
-    def forget(self) -> None:
-        """The indices or the seed have changed, and a user's order may have derived anything from them."""
-        self._instance: TraversalOrder | None = None
-        self._latest: tuple[int, np.ndarray] | None = None
+    @classmethod
+    def adopt(cls, order: TraversalOrder) -> Ordering:
+        ordering = cls(type(order), {})
+        ordering._instance, ordering._is_adopted = order, True
+        return ordering
+
+    def update(self, **changed: Any) -> None:
+        """The indices or the seed. A user's class is built again, since it may have derived anything from them."""
+        if self._instance is not None and (self.is_global or self._is_adopted):
+            vars(self._instance).update(changed)
+        else:
+            self._instance = None
 
     def check(self, loader: Loader) -> None:
         if not self.is_global and loader.global_batch_size is not None:
@@ -57,36 +68,36 @@ class Ordering:
             raise ConfigError("Loader: weights needs a built-in order. In an order of your own, draw the ids yourself.")
         self.instance(loader)
 
-    def instance(self, loader: Loader) -> TraversalOrder:
-        if self._class in _BUILT_IN.values():  # Not kept, so that the loader is in no cycle and is freed at once.
-            return self._class(loader)
-        if self._instance is None:
-            self._instance = self._class(loader, **self._arguments)
-        return self._instance
+    def instance(self, loader: Loader, *, keep: bool = False) -> TraversalOrder:
+        """A built-in one is kept only once the user has it, so that the loader is in no reference cycle."""
+        order = self._class(loader, **self._arguments) if self._instance is None else self._instance
+        if keep or self._class not in _BUILT_IN.values():
+            self._instance = order
+        return order
+
+    def _indices(self, loader: Loader) -> np.ndarray:
+        """FFCV's users change the subset by assigning to the order's own attribute."""
+        if self._instance is None or not self.is_global:
+            return loader.indices
+        return sample_ids("traversal_order.indices", self._instance.indices, loader.reader)
 
     def length(self, loader: Loader, epoch: int) -> int:
-        return len(loader.indices) if self.is_global else len(self._own_ids(loader, epoch))
+        return len(self._indices(loader) if self.is_global else self.ids(loader, epoch))
 
     def ids(self, loader: Loader, epoch: int) -> np.ndarray:
         """The sample at each position: for all ranks if `is_global`, else for this one."""
-        order = self.instance(loader)
-        if loader.weights is not None and len(loader.indices) and not loader.weights[loader.indices].any():
+        order, indices = self.instance(loader), self._indices(loader)
+        if loader.weights is not None and len(indices) and not loader.weights[indices].any():
             raise ConfigError("Loader: every sample in indices has a weight of 0, so none can be drawn.")
         if self.is_global and isinstance(order, GlobalOrder):
             return sample_ids("indices", order._all_ids(epoch), loader.reader)
-        ids, self._latest = self._own_ids(loader, epoch), None
-        return ids
-
-    def _own_ids(self, loader: Loader, epoch: int) -> np.ndarray:
-        """Asked for once, so that `len()` and the epoch agree even if the order keeps a generator of its own."""
-        if self._latest is None or self._latest[0] != epoch:
-            ids = self.instance(loader).sample_order(epoch)
-            self._latest = epoch, sample_ids(f"the result of {self._class.__name__}.sample_order", ids, loader.reader)
-        return self._latest[1]
+        return sample_ids(
+            f"the result of {self._class.__name__}.sample_order", order.sample_order(epoch), loader.reader
+        )
 
     def identity(self, loader: Loader) -> dict[str, Any]:
         """What a saved position is meaningless without."""
-        samples = xxhash.xxh3_64(loader.indices.data)
+        samples = xxhash.xxh3_64(self._indices(loader).data)
         if loader.weights is not None:
             samples.update(loader.weights.data)
         return {

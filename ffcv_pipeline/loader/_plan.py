@@ -38,6 +38,7 @@ class Node:
     code: UserCode | None = None
     memory: Any = None  # What `code` asked for.
     shared: AllocationQuery | None = None
+    declarations: dict[int, dict[str, Any]] = field(default_factory=dict)
     children: list["Node"] = field(default_factory=list)
     phase: int = 0
     is_output: bool = False
@@ -149,6 +150,8 @@ class Planner:
                 node.builtin = snapshot
         else:
             node.memory, node.shared = memory, operation.declare_shared_memory(replace(before))
+            if isinstance(operation, Builtin):
+                node.declarations[id(operation)] = operation._declaration()
             if stage not in self.code.functions:
                 self.code.functions[stage] = UserCode(operation, after, parent is None, node.shared is not None)
             node.code = self.code.functions[stage]

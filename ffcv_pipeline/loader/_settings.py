@@ -1,15 +1,20 @@
 """Checking a loader's arguments, and the defaults that depend on the machine."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 
 from .._machine import usable_cores
 from ..errors import ConfigError
+from ..pipeline._draws import hash_key
 from ..reader import Reader
+
+_UNSEEDED_LOADERS = itertools.count()
 
 
 def whole_number(name: str, value: Any, low: int) -> int:
@@ -24,6 +29,12 @@ def worker_count(num_workers: Any) -> int:
         return int(num_workers)
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     return max(usable_cores() // (int(ranks) if ranks.isdigit() and int(ranks) else 1), 1)
+
+
+def default_seed() -> int:
+    """Fixed by `np.random.seed`, as in FFCV, but without moving that generator. Each loader gets another."""
+    _, words, position, *_ = np.random.get_state()
+    return hash_key(xxhash.xxh3_64_intdigest(np.asarray(words).data), position, next(_UNSEEDED_LOADERS)) >> 32
 
 
 def rank_and_world_size(distributed: bool, rank: Any, world_size: Any) -> tuple[int, int]:

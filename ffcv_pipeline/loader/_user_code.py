@@ -46,7 +46,7 @@ class UserCode:
 
     def fill_shared(self, shared: Any, context: Context, workers: int) -> None:
         if self._fill_shared:
-            self._call(self._fill_shared, [shared], context, workers)
+            self._call(self._fill_shared, [shared], context, workers, salt=1)
 
     def run(self, batch: Any, memory: Any, shared: Any, state: State, context: Context, workers: int) -> Any:
         if self._builtin:
@@ -63,12 +63,14 @@ class UserCode:
             return result.view(np.float16) if state.dtype == np.float16 else result
         return result
 
-    def _call(self, function: Callable[..., Any], arguments: list[Any], context: Context, workers: int) -> Any:
+    def _call(
+        self, function: Callable[..., Any], arguments: list[Any], context: Context, workers: int, salt: int = 0
+    ) -> Any:
         if self._is_compiled:  # Numba has no half precision, so as in FFCV its bits travel as int16.
             arguments = [_half_as_int16(argument) for argument in arguments]
         threads = (Compiler.num_threads or workers) if self._is_parallel else None
         with _numba_state.pool_held(threads) if self._is_compiled or threads else contextlib.nullcontext():
-            _numba_state.seed_numba(context.draws.batch_seed())
+            _numba_state.seed_numba(context.draws.batch_seed() ^ salt)
             token = _context.current.set(context)
             try:
                 return function(*arguments)
@@ -77,4 +79,6 @@ class UserCode:
 
 
 def _half_as_int16(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_half_as_int16, value))
     return value.view(np.int16) if isinstance(value, np.ndarray) and value.dtype == np.float16 else value

@@ -74,7 +74,7 @@ class Loader:
         self.distributed = bool(distributed) or rank is not None or world_size is not None
         self.rank, self.world_size = _settings.rank_and_world_size(self.distributed, rank, world_size)
         if seed is None:  # Ranks must agree without a word.
-            seed = 0 if self.distributed else secrets.randbits(32)
+            seed = 0 if self.distributed else _settings.default_seed()
         self.seed = _settings.whole_number("seed", seed, 0)
         self.pad, self.drop_last = pad, pad if drop_last is None else drop_last
         self.global_batch_size, self.with_indices, self.recompile = global_batch_size, with_indices, recompile
@@ -107,7 +107,7 @@ class Loader:
         self._indices = (
             np.arange(len(self.reader)) if everything else _settings.sample_ids("indices", given, self.reader)
         )
-        self._ordering.forget()
+        self._ordering.update(indices=self._indices)
 
     @property
     def next_epoch(self) -> int:
@@ -124,7 +124,13 @@ class Loader:
 
     @property
     def traversal_order(self) -> TraversalOrder:
-        return self._ordering.instance(self)
+        return self._ordering.instance(self, keep=True)
+
+    @traversal_order.setter
+    def traversal_order(self, order: TraversalOrder) -> None:
+        ordering = Ordering.adopt(order)
+        ordering.check(self)
+        self._ordering = ordering
 
     @property
     def code(self) -> object:
@@ -133,6 +139,8 @@ class Loader:
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
+        if self._position.identity and self._position is not self._next and not self._ordering.is_global:
+            return self._length  # A user's order is not asked about the next epoch during this one.
         return self._schedule().count(self._ordering.length(self, self.next_epoch))
 
     def __iter__(self) -> EpochIterator:
@@ -152,7 +160,7 @@ class Loader:
         """Take a state's seed and position, so that the next `iter()` gives the batches that remained."""
         self._next, self.seed = _position.restore(state, self._ordering.identity(self))
         self._position = self._next
-        self._ordering.forget()
+        self._ordering.update(seed=self.seed)
 
     def filter(self, field_name: str, condition: Callable[[Any], bool]) -> "Loader":
         """A loader like this one, of the samples whose value passes after that field's pipeline."""
@@ -173,7 +181,6 @@ class Loader:
         """
         twin = copy.copy(self)
         twin._buffers, twin._ordering = Buffers(self.batches_ahead + 2), copy.copy(self._ordering)
-        twin._ordering.forget()
         twin._position = twin._next = Position(secrets.randbits(8) if self._ordering.is_global else 0)
         twin.recompile = twin.drop_last = False
         if indices is not None:
@@ -222,4 +229,5 @@ class Loader:
         batches = schedule.batches(order, start.position)
         iterator = EpochIterator(setting, batches, self.batches_ahead, self.with_indices, position.advance, started)
         self._position, self._next, self.stats = position, Position(start.epoch + 1), iterator.stats
+        self._length: int = schedule.count(len(order))
         return iterator

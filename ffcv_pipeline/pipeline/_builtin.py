@@ -53,6 +53,7 @@ def require_image(state: State, *, rgb: bool = True) -> None:
 class Builtin(Operation):
     _is_decoder: ClassVar[bool] = False
     _reads_storage: ClassVar[bool] = False
+    _overwrites_input: ClassVar[bool] = False  # In `generate_code` only, because subclasses of FFCV's count on it.
     _input: State  # Both are set when the stage is declared.
     _output: State
 
@@ -70,29 +71,42 @@ class Builtin(Operation):
         return state, AllocationQuery(state.shape, state.dtype) if state.jit_mode else None
 
     def generate_code(self) -> Callable[..., Any]:
-        """Plain Python that a subclass's compiled function can call too."""
+        """Plain Python that a subclass's compiled function can call too, with the arguments that FFCV's takes."""
 
-        def apply(batch: Any, memory: Any = None) -> Any:
-            context = context_for(batch)
-            return self._apply(batch, replace(context, ids=batch.astype(np.int64)) if self._is_decoder else context)
+        def apply(batch: Any, memory: Any = None, indices: Any = None) -> Any:
+            context, stage = context_for(batch), copy.copy(self)
+            vars(stage).update(context.declarations.get(id(self), {}))
+            return stage._apply(batch, replace(context, ids=batch.astype(np.int64)) if self._is_decoder else context)
 
         def fill(batch: Any, memory: Any) -> None:
             memory[: len(batch)] = apply(batch)
 
-        def transform(batch: Any, memory: Any) -> Any:
+        def transform(batch: Any, memory: Any, indices: Any = None) -> Any:
             with numba.objmode():
                 fill(batch, memory)
             return memory[: len(batch)]
+
+        def overwrite(batch: Any, memory: Any, indices: Any = None) -> Any:
+            with numba.objmode():
+                fill(batch, batch)
+            return batch
 
         def decode(batch: Any, memory: Any, metadata: Any, storage_state: Any) -> Any:
             with numba.objmode():
                 fill(batch, memory)
             return memory[: len(batch)]
 
-        is_tensor_stage = hasattr(self, "_output") and not self._output.jit_mode
-        code: Any = decode if self._is_decoder else apply if is_tensor_stage else transform
+        code: Any = transform
+        if self._is_decoder or self._overwrites_input:
+            code = decode if self._is_decoder else overwrite
+        elif not (self._output.jit_mode if hasattr(self, "_output") else isinstance(self, SampleOperation)):
+            code = apply
         code.without_memory = apply  # What the loader calls if the function reaches it unwrapped.
         return numba.extending.register_jitable(code)
+
+    def _declaration(self) -> dict[str, Any]:
+        """What the loader has just told this object, and the next pipeline that holds it will replace."""
+        return {name: vars(self)[name] for name in ("field", "metadata", "_input", "_output") if name in vars(self)}
 
     def _meet(self, others: list["Builtin"]) -> None:
         """Called with the plan's built-in stages once all are declared. May raise as `_declare` does."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class Context:
     tables: Tables | None = None
     transfers: Transfers | None = None
     run: Callable[[Program], None] = Program.run_here
+    declarations: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # By the id of a built-in stage.
 
 
 # Set while a user's stage runs, for the built-in code that it may call.

@@ -77,7 +77,7 @@ def _describe_dataset(loader: Loader, used_fields: set[str]) -> Dataset:
     return Dataset(
         path=reader.path,
         samples_per_epoch=-(-len(loader.indices) // loader.world_size),
-        order=type(loader.traversal_order).__name__,
+        order=loader.state_dict()["order"],
         os_cache=bool(loader.os_cache),
         raw_share=images[0]["raw"] / len(reader) if images else None,
         restart_markers=images[0]["restart_markers"] if images else None,

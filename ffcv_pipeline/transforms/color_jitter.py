@@ -30,6 +30,7 @@ _Strength = float | Sequence[float] | None
 
 class _RandomFactor(Arithmetic):
     _kernel = colour.adjust_colours
+    _overwrites_input = True
     _operation: ClassVar[int]
 
     def __init__(self, magnitude: float, p: float = 0.5) -> None:

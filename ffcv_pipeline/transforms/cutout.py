@@ -19,6 +19,7 @@ class Cutout(SampleOperation):
     """Paint a square of side `crop_size`, which lies wholly inside the image, with `fill`."""
 
     _kernel = erase
+    _overwrites_input = True
     _works_in_place = True
 
     def __init__(self, crop_size: int, fill: ArrayLike = (0, 0, 0)) -> None:

@@ -25,6 +25,7 @@ class Poison(Arithmetic):
     """
 
     _kernel = overlay
+    _overwrites_input = True
 
     def __init__(
         self, mask: ArrayLike, alpha: ArrayLike, indices: ArrayLike, clamp: Sequence[float] = (0, 255)

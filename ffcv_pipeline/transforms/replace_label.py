@@ -17,6 +17,8 @@ __all__ = ["ReplaceLabel"]
 class ReplaceLabel(BatchOperation):
     """Give `new_label` to the samples with these indices in the file."""
 
+    _overwrites_input = True
+
     def __init__(self, indices: ArrayLike, new_label: ArrayLike) -> None:
         self.indices, self.new_label = _chosen.checked(self, indices), new_label
         if not _arguments._numbers(new_label).size:

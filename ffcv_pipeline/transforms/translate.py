@@ -18,6 +18,7 @@ class RandomTranslate(SampleOperation):
     """Shift each image by up to `padding` pixels along each axis, and paint the gap with `fill`."""
 
     _kernel = cut_window
+    _overwrites_input = True
 
     def __init__(self, padding: int, fill: ArrayLike = (0, 0, 0)) -> None:
         self.padding = _arguments.whole_number(self, "padding", padding, 0, 2**31)

@@ -128,7 +128,7 @@ def test_modules_may_change_shape_and_type(image_file, plain):
 def test_half_precision_passes_through_compiled_code(image_file, plain):
     class Unchanged(Operation):
         def declare_state_and_memory(self, state):
-            return state, None
+            return state, (AllocationQuery(state.shape, state.dtype),) * 2
 
         def generate_code(self):
             return lambda images, memory: images
@@ -185,7 +185,11 @@ def test_shared_memory(image_file):
             return draw
 
         def generate_code(self):
-            return lambda labels, memory, shared: labels + shared
+            def add(labels, memory, shared):
+                assert np.random.randint(1000, 10**9) != shared[0, 0], "each function has a stream of its own"
+                return labels + shared
+
+            return add
 
     add = AddShared()
     pipelines = {"image": None, "label": [add], "again": PipelineSpec("label", transforms=[add])}
@@ -218,6 +222,42 @@ def test_subclasses_of_built_in_stages(image_file):
     expected[:, 0] = 9
     with warnings.catch_warnings(action="error"):
         assert (load_images(image_file, Decoder(9), Flip(), Tensor(), seed=3) == expected).all()
+
+
+def test_a_subclass_in_two_loaders_reads_each_ones_own_file(tmp_path):
+    class Labels(IntDecoder):
+        def generate_code(self):
+            return super().generate_code()
+
+    paths = [write_samples(tmp_path / str(n), {"y": IntField()}, [(n + i,) for i in range(20)]) for n in (0, 1000)]
+    pipelines = {"y": [Labels()]}
+    first, second = (Loader(path, 1, pipelines=pipelines) for path in paths)
+    assert [(a.item(), b.item()) for (a,), (b,) in zip(first, second, strict=True)] == [
+        (i, 1000 + i) for i in range(20)
+    ]
+
+
+def test_subclasses_may_count_on_what_ffcvs_functions_do(image_file):
+    class Painted(Cutout):
+        def generate_code(self):
+            paint = Compiler.compile(super().generate_code())
+
+            def in_place(images, memory, indices):
+                paint(images, memory, indices)
+                return images
+
+            in_place.with_indices = True
+            return in_place
+
+    class Tensor(ToTensor):
+        def declare_state_and_memory(self, state):
+            return replace(state, jit_mode=False, dtype=torch.uint8), None
+
+        def generate_code(self):
+            convert = super().generate_code()
+            return lambda images, memory: convert(images, memory)
+
+    assert (load_images(image_file, crop(), Painted(10, 7), Tensor())[:, 2:10] == 7).all()
 
 
 def test_built_in_code_works_outside_a_loader(plain):
@@ -327,6 +367,17 @@ def test_a_custom_order_may_extend_a_built_in_one_but_not_stray(image_file):
     loader.set_epoch(48)
     with pytest.raises(ConfigError, match=r"Shifted\.sample_order has"):
         iter(loader)
+
+
+def test_an_order_may_be_assigned_and_changed_between_epochs(image_file):
+    loader = augmenting(image_file, 2)
+    loader.traversal_order.indices = [4, 5, 6, 7]
+    assert len(loader) == 2 and sorted(ids(loader)) == [4, 5, 6, 7]
+    loader.traversal_order = EveryNth(loader, 1)
+    loader.set_epoch(0)
+    for n, batches in [(6, 4), (12, 2), (24, 1)]:
+        loader.traversal_order.n = n
+        assert len(loader) == batches and [len(loader) for _ in loader] == [batches] * batches
 
 
 def test_filter(image_file):

@@ -61,6 +61,15 @@ def test_a_seed_means_the_same_in_every_release(image_file):
     assert ids(augmenting(image_file, seed=0))[:8] == [26, 7, 28, 22, 16, 6, 46, 23]
 
 
+def test_seeding_numpy_fixes_the_default_seed(image_file, monkeypatch):
+    def seed_in_a_new_run(numpy_seed):
+        monkeypatch.setattr("ffcv_pipeline.loader._settings._UNSEEDED_LOADERS", iter([0]))
+        np.random.seed(numpy_seed)
+        return augmenting(image_file, seed=None).seed
+
+    assert seed_in_a_new_run(0) == seed_in_a_new_run(0) != seed_in_a_new_run(1)
+
+
 def test_set_epoch(image_file):
     loader = augmenting(image_file)
     epochs = [samples(loader) for _ in range(3)]
