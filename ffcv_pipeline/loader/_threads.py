@@ -70,7 +70,7 @@ class Threads:
         self._to_workers, self._to_batch_thread = _Pipe(), _Pipe()
         self._running: dict[int, Program] = {}  # This keeps a program's memory alive while workers may touch it.
         self._tickets: deque[Ticket] = deque()
-        self._is_stopped = False
+        self._is_started = self._is_stopped = False
         runner.serve.address  # noqa: B018  Compiled here, where an error or Ctrl-C reaches the caller.
         self._threads = [threading.Thread(target=self._work, name="ffcv-worker", daemon=True) for _ in range(workers)]
         self._threads.append(threading.Thread(target=self._run_batches, name="ffcv-batch", daemon=True))
@@ -78,6 +78,7 @@ class Threads:
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
+        self._is_started = True
 
     def submit(self, job: Job) -> Ticket:
         ticket = Ticket(job, self._run_to_end)
@@ -99,7 +100,8 @@ class Threads:
         for thread in self._threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))
-        if not any(thread.is_alive() for thread in self._threads):  # Else the garbage collector sees to these.
+        # If a thread is busy, or Ctrl-C came while one was starting, the garbage collector sees to these.
+        if self._is_started and not any(thread.is_alive() for thread in self._threads):
             self._running.clear()
             self._to_workers.close()
             self._to_batch_thread.close()

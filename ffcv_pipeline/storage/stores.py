@@ -68,7 +68,7 @@ class Store(ABC):
                 yield from ((batch, region) for batch in current)
         finally:
             stop[0] = 1
-            if threads and threads[0] is not threading.current_thread():
+            if threads and threads[0].is_alive() and threads[0] is not threading.current_thread():
                 threads[0].join(timeout=2)
 
     def _windows(self, batches: Iterable[_Batch]) -> Iterator[list[_Batch]]:

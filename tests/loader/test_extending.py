@@ -186,7 +186,8 @@ def test_shared_memory(image_file):
 
         def generate_code(self):
             def add(labels, memory, shared):
-                assert np.random.randint(1000, 10**9) != shared[0, 0], "each function has a stream of its own"
+                if np.random.randint(1000, 10**9) == shared[0, 0]:  # Numba cannot compile pytest's `assert`.
+                    raise AssertionError("each function needs a stream of its own")
                 return labels + shared
 
             return add

@@ -119,6 +119,21 @@ def test_ctrl_c_while_a_stage_is_stuck(image_file, stuck):
     assert "KeyboardInterrupt" in process.communicate(timeout=60)[1] and process.returncode == -signal.SIGINT
 
 
+@pytest.mark.parametrize("name", ["ffcv-worker", "ffcv-batch", "ffcv-read"])
+def test_ctrl_c_while_a_thread_is_being_started(image_file, monkeypatch, name):
+    loader, start_thread = augmenting(image_file), threading.Thread.start
+
+    def interrupted(thread):
+        if thread.name == name:
+            raise KeyboardInterrupt
+        start_thread(thread)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", interrupted)
+        iter(loader)
+    assert len(list(loader)) == 6
+
+
 TOGETHER = """
 import multiprocessing, torch
 from ffcv_pipeline.reader import Reader
