@@ -77,7 +77,7 @@ class DataSection(Section):
 class AugmentationSection(Section):
     crop_padding: int = key(0, "Pad by this many black pixels, then crop back to the resolution at random.", ge=0)
     vertical_flip: float = key(0, "The chance of `RandomVerticalFlip`.", ge=0, le=1)
-    policy: Literal["off", "randaugment", "trivialaugment"] = key("off", "`RandAugment` or `TrivialAugmentWide`.")
+    policy: Literal["none", "randaugment", "trivialaugment"] = key("none", "`RandAugment` or `TrivialAugmentWide`.")
     num_ops: int = key(2, "`randaugment`: operations for each image.", ge=0)
     magnitude: int = key(9, "`randaugment`: their strength.", ge=0, le=30)
     color_jitter: float = key(0, "`ColorJitter`'s brightness, contrast and saturation.", ge=0)
@@ -89,11 +89,6 @@ class AugmentationSection(Section):
     random_erasing: float = key(0, "The chance of `RandomErasing`, which paints the mean colour.", ge=0, le=1)
     mixup_alpha: float = key(0, "Above 0, mixup with soft labels, within each micro-batch.", ge=0)
     cutmix_alpha: float = key(0, "Likewise CutMix. With both, each micro-batch gets one of the two.", ge=0)
-
-    @field_validator("policy", mode="before")
-    @classmethod
-    def _off(cls, policy: Any) -> Any:
-        return policy or "off"  # YAML reads `off` as false, and `none` unsets a key.
 
 
 class LrSection(Section):
