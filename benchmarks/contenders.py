@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 from benchmarks.data import WORKERS
 
 BATCH = 256
+EPOCH = 32 * BATCH  # The photos repeat to fill it.
 
 
 class Library:
@@ -53,25 +54,24 @@ class Dali:
         self._pipeline = training()
         self._pipeline.build()
 
-    def drain(self):
-        """Take the two batches that it made while others were being timed."""
-        for _ in range(2):
-            self._pipeline.run()
-
     def __iter__(self):
-        for _ in range(self._pipeline.epoch_size("files") // BATCH):
+        for _ in range(EPOCH // BATCH):
             yield (range(len(self._pipeline.run()[0])),)
+
+
+def spread_over(length, count=EPOCH):
+    """`count` indices, among which each photo has as fair a share as can be."""
+    return [i % length if count > length else i * length // count for i in range(count)]
 
 
 def _read(path):
     return decode_image(path, ImageReadMode.RGB)
 
 
-def torchvision_loader(folder, transform, count=None, batch_size=BATCH):
+def torchvision_loader(folder, transform, count=EPOCH, batch_size=BATCH):
     """Tensors of uint8 throughout, and workers that last."""
     dataset = ImageFolder(folder, transform, loader=_read)
-    if count:
-        dataset = torch.utils.data.Subset(dataset, range(0, len(dataset), len(dataset) // count)[:count])
+    dataset = torch.utils.data.Subset(dataset, spread_over(len(dataset), count))
     arguments = {"num_workers": WORKERS, "persistent_workers": True, "shuffle": True, "drop_last": True}
     return torch.utils.data.DataLoader(dataset, batch_size, **arguments)
 

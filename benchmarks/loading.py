@@ -5,16 +5,19 @@ from statistics import median
 
 from torchvision.transforms import v2
 
-from benchmarks.contenders import Dali, Library, crop_and_flip, torchvision_loader
-from benchmarks.rounds import COMPARISON, alternate, compare, epoch_rate, header, ratios
+from benchmarks.contenders import Dali, Library, crop_and_flip, spread_over, torchvision_loader
+from benchmarks.rounds import COMPARISON, alternate, compare, header, ratios, steady_rate
 from ffcv_pipeline.profiling.machine import describe_machine
+from ffcv_pipeline.reader import Reader
 
 
 def run(data, rounds):
     ours, ffcv = Library("ffcv_pipeline"), Library("ffcv")
     bars = {}
-    # FFCV compiles for each new loader.
-    fetch = functools.cache(lambda library, kind, path, **arguments: getattr(library, kind)(path, **arguments))
+
+    @functools.cache  # FFCV compiles for each new loader.
+    def fetch(library, kind, path, **arguments):
+        return getattr(library, kind)(path, indices=spread_over(len(Reader(path))), **arguments)
 
     def race(work, share, kind="training", writer="ours", others=None, **arguments):
         loaders = {
@@ -22,7 +25,7 @@ def run(data, rounds):
             "FFCV": fetch(ffcv, kind, data.file("ffcv", share), **arguments),
             **(others or {}),
         }
-        rates = alternate({name: epoch_rate(loader) for name, loader in loaders.items()}, rounds)
+        rates = alternate({name: steady_rate(loader) for name, loader in loaders.items()}, rounds)
         for peer in list(loaders)[1:]:
             compare(work, rates, peer)
             bars[f"{work}: against {peer}"] = ratios(rates["ours"], rates[peer])

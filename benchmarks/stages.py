@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.contenders import Library
-from benchmarks.rounds import COMPARISON, alternate, compare, epoch_rate, header
+from benchmarks.rounds import COMPARISON, alternate, compare, header, steady_rate
 from tests.pictures import picture, write_images
 
 SIDE, COUNT = 160, 2048
@@ -53,11 +53,11 @@ def run(data, rounds):
             name: library.loader(path, [library.SimpleRGBImageDecoder(), *make(library)], **arguments)
             for name, library in libraries.items()
         }
-        compare(work, alternate({name: epoch_rate(loader) for name, loader in loaders.items()}, rounds), "FFCV")
+        compare(work, alternate({name: steady_rate(loader) for name, loader in loaders.items()}, rounds), "FFCV")
 
     header(*COMPARISON)
     path = write_images(data.work / "raw.ffcv", [picture(n, SIDE, SIDE) for n in range(64)] * (COUNT // 64))
-    repeated = np.tile(np.arange(COUNT), 3)
+    repeated = np.tile(np.arange(COUNT), 8)
     for name, arguments in STAGES.items():
         race(name, path, lambda library, n=name, a=arguments: [getattr(library, n)(*a)], indices=repeated)
     race("a user's parallel operation", path, lambda library: [users_operation(library)], indices=repeated)
