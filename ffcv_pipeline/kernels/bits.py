@@ -21,8 +21,8 @@ def big_endian_word(code: Code, data: Any, index: Any) -> Any:
 
 @primitive(types.int64)
 def top_bits(code: Code, word: Any, count: Any) -> Any:
-    """The highest `count` bits, for a count from 1 to 64."""
-    return code.builder.lshr(word, code.builder.sub(I64(64), count))
+    """The highest `count` bits, for a count from 1 to 64. Only its lowest six bits are looked at."""
+    return code.builder.lshr(word, code.builder.and_(code.builder.neg(count), I64(63)))
 
 
 @primitive(types.int64)

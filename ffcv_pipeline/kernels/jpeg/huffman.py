@@ -17,6 +17,7 @@ from .tables import (
     FINISHED,
     LARGEST_VALUE_BITS,
     LONGEST_CODE,
+    LONGEST_USUAL_SYMBOL,
     LOOKUP_BITS,
     Tables,
     carve_tables,
@@ -28,7 +29,7 @@ LANES = 4
 LANE_COEFFICIENTS = MCU_COEFFICIENTS + 32  # With room for the discarded values.
 # A lane's position is checked after each MCU, so its data must be followed by the most that one MCU can read.
 STREAM_PADDING = BLOCKS * 64 * (LONGEST_CODE + LARGEST_VALUE_BITS) // 8 + 8
-_SYMBOLS_PER_REFILL = 56 // LOOKUP_BITS
+_SYMBOLS_PER_REFILL = 56 // LONGEST_USUAL_SYMBOL
 
 
 class Lanes(NamedTuple):
@@ -99,24 +100,25 @@ def _settle(lanes: Lanes, lane: int, bits: int) -> None:
 def _decode_symbol(lanes: Lanes, lane: int, bits: int, state: int) -> tuple[int, int]:
     tables = lanes.tables
     entry = tables.lookup[tables.next_lookup[state] + top_bits(bits, LOOKUP_BITS)]
+    value = top_bits(bits, entry) + (entry >> 16)
     if seldom(entry == 0):
         _settle(lanes, lane, bits)
         entry = _decode_long_symbol(lanes, lane, tables.next_lookup[state] >> LOOKUP_BITS)
-        bits = _refill(lanes, lane)
-    state = tables.next_state[state] + (entry & 0xFF)
-    lanes.coefficients[lane * LANE_COEFFICIENTS + tables.place[state]] = entry >> 16
-    return bits << (entry >> 8 & 63), state
+        bits, value = _refill(lanes, lane), entry >> 16
+    state = tables.next_state[state] + (entry >> 8 & 0xFF)
+    lanes.coefficients[lane * LANE_COEFFICIENTS + tables.place[state]] = value
+    return bits << (entry & 63), state
 
 
 @inline
 def _decode_long_symbol(lanes: Lanes, lane: int, table: int) -> int:
-    """Consume a symbol that the lookup table does not hold, and return an entry for it that uses no more bits."""
+    """Consume a symbol that the lookup table does not hold. Returns its value << 16 | advance << 8."""
     bits = _refill(lanes, lane)
     code = lanes.tables.codes[code_index(lanes.tables, table, top_bits(bits, LONGEST_CODE))]
     if seldom(code == BAD_CODE):
         lanes.bad_code[0] = 1
-        return 64
+        return 64 << 8
     size = code >> 8 & 0xFF
     used = (code & 0xFF) + size
     lanes.position[lane] += used
-    return extend(top_bits(bits, used) & (1 << size) - 1, size) << 16 | code >> 16
+    return extend(top_bits(bits, used) & (1 << size) - 1, size) << 16 | code >> 16 << 8

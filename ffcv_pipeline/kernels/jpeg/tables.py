@@ -16,9 +16,10 @@ from .header import HUFFMAN_TABLES, Header
 from .idct import MCU_COEFFICIENTS, PLACES
 
 LOOKUP_BITS = 10
+LONGEST_USUAL_SYMBOL = 18  # Code and value together. Three of these fit in one refill.
 LOOKUP_SIZE = 1 << LOOKUP_BITS
 _IDLE_TABLE = HUFFMAN_TABLES  # Its entries consume nothing and advance nothing.
-_IDLE_ENTRY = 64 << 8  # Not zero, yet a shift by it, taken modulo 64, does nothing.
+_IDLE_ENTRY = 64  # Not zero, yet a shift by it, taken modulo 64, does nothing.
 LARGEST_VALUE_BITS = 11  # F.1.2.1
 LONGEST_CODE = 16
 # A table has at most 256 long codes. One more entry stands for all the bits that are no code.
@@ -35,7 +36,8 @@ _DISCARD = MCU_COEFFICIENTS  # The place for what is not a coefficient.
 
 
 class Tables(NamedTuple):
-    # By table and the next LOOKUP_BITS bits: value << 16 | bits used << 8 | advance, or 0 if they hold no whole symbol.
+    # By table and the next LOOKUP_BITS bits: offset << 16 | advance << 8 | bits used. The bits used, as a number, plus
+    # the offset are the value. That needs only the code and the value's first bit to be in view; else the entry is 0.
     lookup: Span
     # By state.
     next_lookup: Span
@@ -109,17 +111,25 @@ def _build_codes(definition: Span, table: int, tables: Tables) -> None:
             tables.long_start[table] = start
         for _ in range(definition[length - 1]):
             advance, size = _meaning(table, definition[LONGEST_CODE + index])
-            end, spare = start + (1 << LONGEST_CODE - length), LOOKUP_BITS - length - size
-            if spare >= 0:
-                first = start >> LONGEST_CODE - LOOKUP_BITS
-                for i in range(1 << size + spare):
-                    lookup[first + i] = extend(i >> spare, size) << 16 | length + size << 8 | advance
+            end, is_valid = start + (1 << LONGEST_CODE - length), size <= LARGEST_VALUE_BITS
+            if is_valid and length + min(size, 1) <= LOOKUP_BITS and length + size <= LONGEST_USUAL_SYMBOL:
+                _fill_lookup(lookup, start >> LONGEST_CODE - length, length, size, advance)
             else:
                 for i in range(code_index(tables, table, start), code_index(tables, table, end - 1) + 1):
-                    tables.codes[i] = advance << 16 | size << 8 | length if size <= LARGEST_VALUE_BITS else BAD_CODE
+                    tables.codes[i] = advance << 16 | size << 8 | length if is_valid else BAD_CODE
             start, index = end, index + 1
     tables.long_end[table] = start
     tables.codes[code_index(tables, table, start)] = BAD_CODE
+
+
+@inline
+def _fill_lookup(lookup: Span, code: int, length: int, size: int, advance: int) -> None:
+    """A value whose first bit is 0 is negative, as in `extend`. Those are the first half of the code's entries."""
+    count = 1 << LOOKUP_BITS - length
+    positive = -(code << size) << 16 | advance << 8 | length + size
+    negative = positive - ((1 << size) - 1 << 16)
+    for i in range(count):
+        lookup[code * count + i] = negative if 2 * i < count else positive
 
 
 @inline
