@@ -12,16 +12,16 @@ PHOTOS = 4000
 WORKERS = 2
 
 # Both print the seconds from after their imports until the file is on disk.
-_OUR_WRITER = """
-import time
+_OUR_WRITER = f"""
+import sys, time
+from pathlib import Path
 import ffcv_pipeline.sources.conversion, ffcv_pipeline.sources.discovery
-from ffcv_pipeline.cli import main
+from ffcv_pipeline.cli.write import command
 
+root, split, output, share = sys.argv[1:]
 started = time.perf_counter()
-try:
-    main()
-finally:
-    print(time.perf_counter() - started)
+command(Path(root), Path(output), split, 500, float(share), 90, workers={WORKERS})
+print(time.perf_counter() - started)
 """
 _FFCV_WRITER = f"""
 import os, sys
@@ -30,11 +30,12 @@ from ffcv.writer import DatasetWriter
 from torchvision.datasets import ImageFolder
 import time
 
-source, output, share = sys.argv[1:]
+root, split, output, share = sys.argv[1:]
 started = time.perf_counter()
 image = RGBImageField("proportion", 500, compress_probability=float(share), jpeg_quality=90)
 fields = dict(image=image, label=IntField())
-DatasetWriter(output, fields, num_workers={WORKERS}).from_indexed_dataset(ImageFolder(source), chunksize=100)
+dataset = ImageFolder(os.path.join(root, split))
+DatasetWriter(output, fields, num_workers={WORKERS}).from_indexed_dataset(dataset, chunksize=100)
 os.fsync(os.open(output, os.O_RDONLY))
 print(time.perf_counter() - started)
 """
@@ -59,11 +60,7 @@ class Data:
 
     def write(self, library, share, path, split="train"):
         """Returns the seconds that it took."""
-        if library == "ffcv":
-            command = ["-c", _FFCV_WRITER, self.root / split, path, share]
-        else:
-            command = ["-c", _OUR_WRITER, "write", self.root, path, "--split", split, "--workers", WORKERS]
-            command += ["--max-resolution", 500, "--compress-probability", share, "--jpeg-quality", 90]
+        command = ["-c", _FFCV_WRITER if library == "ffcv" else _OUR_WRITER, self.root, split, path, share]
         done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)

@@ -3,7 +3,7 @@
 import gc
 import json
 import os
-import resource
+import re
 import sys
 import time
 
@@ -99,13 +99,19 @@ class TinyImages:
         return self.image, index % 1000
 
 
+def peak_memory():
+    """`getrusage` would start from the peak of the process that launched this one."""
+    with open("/proc/self/status") as status:
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) * 1024
+
+
 def measure(action, path, argument):
     """In a process of its own."""
     if action == "write":
-        writer = DatasetWriter(path, {"image": RGBImageField(), "label": IntField()}, num_workers=2)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        writer = DatasetWriter(path, {"image": RGBImageField(), "label": IntField()}, num_workers=2, progress=False)
+        before = peak_memory()
         seconds = timed(lambda: writer.from_indexed_dataset(TinyImages(int(argument)), chunksize=2000))
-        return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+        return seconds, peak_memory() - before
     library = Library(argument)
     gc.collect()
     before, started = anonymous_memory(), time.perf_counter()
