@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ConfigError, DatasetError
@@ -14,6 +14,7 @@ _KAGGLE = ("ILSVRC", "Data", "CLS-LOC")
 _MOST_FOLDERS_SEARCHED = 32  # More than this are surely classes.
 _TITLES = {"train": "training", "val": "validation"}
 _OFFICIAL_FILES = re.compile(r"ilsvrc\d+_(img|bbox|devkit)_", re.IGNORECASE)  # Not shards, whatever their names say.
+_IMAGENET_IMAGE = re.compile(r"(ilsvrc\d+_val|n\d{8})_\d+", re.IGNORECASE)
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")  # A compressed one is recognised in order to say what to do with it.
 _LAYOUTS = (
     "Expected one of: train/ and val/ with a folder for each class; the class folders themselves; "
@@ -29,6 +30,7 @@ class Found:
     name: str
     split: Split
     training: Split | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 def discover(source: Path, wanted: str | None, *, need_splits: bool = False) -> Found:
@@ -41,26 +43,34 @@ def discover(source: Path, wanted: str | None, *, need_splits: bool = False) -> 
         if present := [name for name in _TITLES if root.has(name)]:
             if wanted is None and len(present) > 1:
                 raise ConfigError(f"{source} holds both splits. Choose one with --split train or --split val.")
-            return root.found(wanted or present[0])
+            found = root.found(wanted or present[0])
+            if len(present) == 1 and (others := root.folders_beside(found.name)):  # It may be a class after all.
+                found.notes.append(f"Passed over the folders beside it: {names.some(others)}.")
+            return found
         _refuse_parent_of_a_root(source)
     if need_splits:
         raise DatasetError(f"{source} has no training and validation splits. {_LAYOUTS}")
-    named = names.SPLITS.get(source.name.lower()) if source.is_dir() else names.split_of_file(source.name)
+    named = names.split_of_folder(source.name) if source.is_dir() else names.split_of_file(source.name)
     if named and wanted and named != wanted:
         raise ConfigError(f"{source} is the {_TITLES[named]} split. For --split {wanted}, give {source.parent}.")
     name, parent = named or wanted or "train", _Root(source.parent, descend=False)
     split = parent.in_folder(source, name) if source.is_dir() else parent.in_files([source], name)
     if split is None:
         raise _nothing_in(source)
-    return Found(name, split, parent.split("train") if named == "val" and parent.has("train") else None)
+    return Found(name, split, parent.split("train") if name == "val" and parent.has("train") else None)
 
 
 def _refuse_parent_of_a_root(source: Path) -> None:
-    """Otherwise a whole dataset would pass for one class."""
+    """Otherwise a whole dataset, or a whole split, would pass for one class."""
     inner = [path for path in names.visible(source) if path.is_dir()]
     for folder in inner if len(inner) <= _MOST_FOLDERS_SEARCHED else ():
         if any(map(_Root(folder).has, _TITLES)):
             raise DatasetError(f"{source} has no splits, but {folder} does. If that is the dataset, give it instead.")
+        if (meant := names.splits_mentioned(folder.name)) and folders.holds_class_folders(folder):
+            raise DatasetError(
+                f"{folder} looks like a split, not a class. If it is one, rename it to {min(meant)}, or give it as "
+                "the source. If it is a class, give it another name."
+            )
 
 
 def _nothing_in(source: Path) -> DatasetError:
@@ -92,6 +102,10 @@ class _Root:
             raise DatasetError(f"{self.path} has no {_TITLES[name]} split. {_LAYOUTS}")
         return Found(name, self.split(name), self.split("train") if name == "val" and self.has("train") else None)
 
+    def folders_beside(self, name: str) -> list[str]:
+        inner = self._split_folder(self.path, name)
+        return [path.name for path in names.visible(self.path) if inner and path != inner and path.is_dir()]
+
     def split(self, name: str) -> Split:
         """Unpacked images come before archives."""
         empty = self.path
@@ -108,10 +122,7 @@ class _Root:
         files = [path for path in names.visible(folder) if _is_container(path)]
         tars = [path for path in files if path.suffix.lower() == ".tar" and not _OFFICIAL_FILES.match(path.name)]
         if folders.holds_class_folders(folder):
-            if waiting := [
-                tar.name for tar in tars if re.fullmatch(r"n\d{8}", tar.stem) and not (folder / tar.stem).is_dir()
-            ]:
-                raise DatasetError(f"{folder} is only partly unpacked. Unpack {names.some(waiting)} too.")
+            _refuse_unfinished(folder, tars)
             return folders.ClassFolders(folder)
         if name == "val" and folders.loose_images(folder):
             return folders.FlatFolder(folder, val_labels.find(self._label_folders(folder), folder))
@@ -140,17 +151,18 @@ class _Root:
         return list(dict.fromkeys([*above, self.path, folder]))
 
     def _split_files(self, folder: Path, name: str) -> list[Path]:
-        return [
+        files = [
             path
             for path in names.visible(folder)
             if names.split_of_file(path.name) == name
             and _is_container(path)
             and (path.name.lower() == official.FILE_NAMES[name].lower() or not _OFFICIAL_FILES.match(path.name))
         ]
+        return [path for path in files if names.splits_mentioned(path.name)] or files  # Not "eval-0" beside "val-0".
 
     def _split_folder(self, folder: Path, name: str) -> Path | None:
         entries = names.visible(folder)
-        matches = [path for path in entries if names.SPLITS.get(path.name.lower()) == name and not path.is_file()]
+        matches = [path for path in entries if names.split_of_folder(path.name) == name and not path.is_file()]
         if len(matches) > 1:
             matches = [path for path in matches if path.is_dir() and folders.holds_images(path)] or matches[:1]
         if len({os.path.realpath(path) for path in matches}) > 1:
@@ -165,12 +177,26 @@ def _is_container(path: Path) -> bool:
     return path.name.lower().endswith((".parquet", *_ARCHIVES)) and not path.is_dir()
 
 
+def _is_named_like_a_split(folder: Path) -> bool:
+    return bool(names.split_of_folder(folder.name)) or folder.name.lower() == "test"
+
+
+def _refuse_unfinished(folder: Path, tars: list[Path]) -> None:
+    """Class folders beside what should have gone into them: a script was interrupted."""
+    if waiting := [tar.name for tar in tars if re.fullmatch(r"n\d{8}", tar.stem) and not (folder / tar.stem).is_dir()]:
+        raise DatasetError(f"{folder} is only partly unpacked. Unpack {names.some(waiting)} too.")
+    if waiting := [path.name for path in folders.loose_images(folder) if _IMAGENET_IMAGE.match(path.name)]:
+        raise DatasetError(
+            f"{folder} is only partly sorted into classes. Move {names.some(waiting)} into their class folders too."
+        )
+
+
 def _is_a_class(folder: Path, siblings: list[Path]) -> bool:
     """Whether a folder with a split's name is one of several classes, as "train" is beside "car" and "ship"."""
-    others = [path for path in siblings if path.is_dir() and path.name.lower() not in (*names.SPLITS, "test")]
+    others = [path for path in siblings if path.is_dir() and not _is_named_like_a_split(path)]
     if not others or any(_is_container(path) or path.name == val_labels.TABLE for path in siblings):
         return False
-    splits = [path for path in siblings if path.is_dir() and path.name.lower() in names.SPLITS]
+    splits = [path for path in siblings if path.is_dir() and names.split_of_folder(path.name)]
     if any(folders.holds_class_folders(path) for path in splits):
         return False
     return folders.holds_images(folder) and any(folders.loose_images(path) for path in others)

@@ -32,11 +32,19 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
+def split_of_folder(name: str) -> str | None:
+    """Unpacking an official tar into a folder of its own name gives "ILSVRC2012_img_train"."""
+    return SPLITS.get(re.sub(r"^ilsvrc\d+_img_", "", name.lower()))
+
+
+def splits_mentioned(name: str) -> set[str]:
+    """As whole words."""
+    return {SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS}
+
+
 def split_of_file(name: str) -> str | None:
     """The split that a shard belongs to. A whole word outranks part of one, as in "retrieval-train-0.tar"."""
-    lowered = name.lower()
-    whole_words = {SPLITS[word] for word in re.findall("[a-z]+", lowered) if word in SPLITS}
-    found = whole_words or {split for split in ("train", "val") if split in lowered}
+    found = splits_mentioned(name) or {split for split in ("train", "val") if split in name.lower()}
     return found.pop() if len(found) == 1 else None
 
 

@@ -131,7 +131,9 @@ def _names_and_labels(path: Path, file: Any) -> tuple[list[str], np.ndarray]:
             "integer `label`. Other data can be written with DatasetWriter."
         )
     table = file.read(["label", *(["image.path"] if "image.path" in columns else [])], use_threads=False)
-    labels = table["label"].fill_null(-1).to_numpy().astype(np.int64)
+    if table["label"].null_count:
+        raise DatasetError(f"Row {table['label'].to_pylist().index(None)} of {path} has no label. Remove that row.")
+    labels = table["label"].to_numpy().astype(np.int64)
     for row in (labels.argmin(), labels.argmax()) if len(labels) else ():
         numbered.check_label(int(labels[row]), f"Row {row} of {path}")
     paths = table.flatten()["image.path"].to_pylist() if "image.path" in columns else [None] * len(labels)

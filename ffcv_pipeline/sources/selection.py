@@ -32,7 +32,7 @@ def select(found: Found, classes_file: Path | None, limit: int | None, workers: 
     listing = found.split.list(workers)
     if not len(listing.labels):
         raise DatasetError(f"Found no images among the {found.split}.")
-    classes, labels, notes = listing.classes, listing.labels, listing.notes
+    classes, labels, notes = listing.classes, listing.labels, found.notes + listing.notes
     if found.training:
         classes, labels = _by_training_classes(listing, found.training.classes(workers))
     elif found.name == "val" and not listing.numbered:

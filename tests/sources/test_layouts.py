@@ -125,6 +125,31 @@ def test_kaggle_from_any_level(root, out, inner):
     assert contents(convert(root / inner, out, "val")) == labelled(VAL)
 
 
+def test_official_tars_unpacked_into_folders_of_their_names(root, out):
+    layouts.train_folders(root / "ILSVRC2012_img_train")
+    layouts.flat_val(root / "ILSVRC2012_img_val")
+    put(root / "LOC_val_solution.csv", layouts.label_table())
+    assert sorted(contents(convert(root, out, "train"))) == labelled(TRAIN)
+    assert contents(convert(root, out, "val")) == labelled(VAL)
+
+
+def test_a_test_folder_written_as_validation_keeps_the_training_labels(root, out):
+    layouts.class_folders(root)
+    assert contents(convert((root / "val").rename(root / "test"), out, "val")) == labelled(sorted(VAL))
+
+
+def test_what_lies_beside_a_lone_split_is_mentioned(root):
+    for name in ("car", "train"):
+        put(root / name / "camera/a.png", image_bytes(0, 0))
+    assert select(discover(root, None), None, None, 1).notes == ["Passed over the folders beside it: car."]
+
+
+def test_a_shard_whose_name_only_contains_val_yields_to_those_named_for_it(root, out):
+    layouts.webdataset(root)
+    shutil.copy(root / SHARD, root / "eval-0.tar")
+    assert contents(convert(root, out, "val")) == labelled(VAL)
+
+
 def test_the_devkit_supplies_the_classes_when_training_is_absent(root, out):
     layouts.official(root)
     (root / "ILSVRC2012_img_train.tar").unlink()
@@ -159,6 +184,7 @@ def overwrite(path, offset):
 TRAIN_TAR, VAL_TAR, SHARD = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar", "retrieval-train-1.tar"
 DEVKIT, TRUTH = "ILSVRC2012_devkit_t12.tar.gz", "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt"
 PARQUET = "data/train-00001-of-00002.parquet"
+NO_LABEL = [(b"", "a", 0), (b"", "b", None)]
 
 
 @pytest.mark.parametrize(
@@ -174,6 +200,10 @@ PARQUET = "data/train-00001-of-00002.parquet"
         (layouts.class_folders, lambda root: shutil.rmtree(root / "train" / WNIDS[2]), "val", f"lacks: {WNIDS[2]}"),
         (layouts.class_folders, lambda root: (root / "train/n0").symlink_to("gone"), "train", "n0 is a link"),
         (layouts.class_folders, lambda root: put(root / "train/n09999999.tar", ""), "train", "partly unpacked"),
+        (layouts.class_folders, lambda root: put(root / "val" / layouts.val_name(9), ""), "val", "partly sorted"),
+        (layouts.class_folders, lambda root: put(root / "train/n01440764_9.JPEG", ""), "train", "partly sorted"),
+        (lambda root: layouts.train_folders(root / "seg_train"), lambda root: None, "train", "rename it to train"),
+        (layouts.parquet, lambda root: layouts.write_parquet(root / PARQUET, NO_LABEL), "train", "Row 1 .* no label"),
         (layouts.kaggle, lambda root: (root / "LOC_val_solution.csv").unlink(), "val", f"{DEVKIT}.*LOC_val_solution"),
         (layouts.official, lambda root: (root / DEVKIT).unlink(), "val", f"{DEVKIT}.*LOC_val_solution"),
         (layouts.official, lambda root: os.truncate(root / DEVKIT, 200), "val", "devkit .* is damaged"),
