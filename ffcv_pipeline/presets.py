@@ -1,7 +1,8 @@
 """The ImageNet loader in one call."""
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,7 @@ from .transforms import (
     ToTensor,
     ToTorchImage,
 )
+from .transforms._dtypes import as_torch
 
 __all__ = ["IMAGENET_MEAN", "IMAGENET_STD", "ImageNetLoader", "ProgressiveResolution", "imagenet_loader"]
 
@@ -53,6 +55,15 @@ class ImageNetLoader(Loader):
     @resolution.setter
     def resolution(self, side: int) -> None:
         self._decoder.output_size = (_arguments.whole_number(self, "resolution", side, 1),) * 2
+
+    def filter(self, field_name: str, condition: Callable[[Any], bool]) -> Loader:
+        """The result has a resolution of its own."""
+        twin, pipelines = copy.copy(self), self._arguments["pipelines"]
+        twin._decoder = copy.copy(self._decoder)
+        twin._arguments = self._arguments | {
+            "pipelines": pipelines | {"image": [twin._decoder, *pipelines["image"][1:]]}
+        }
+        return Loader.filter(twin, field_name, condition)
 
 
 def imagenet_loader(
@@ -116,6 +127,11 @@ def imagenet_loader(
         soft = MixupToOneHot(_count_classes(reader, num_classes))
         labels = [IntDecoder(), LabelMixupOrCutMix(mixup_alpha, cutmix_alpha), ToTensor(), soft, ToDevice(device)]
     normalize = NormalizeImage(IMAGENET_MEAN, IMAGENET_STD, dtype or torch.float32)
+    if not as_torch(normalize.dtype).is_floating_point:
+        raise ConfigError(
+            f"imagenet_loader: dtype is {dtype}, but normalised images need a floating-point type. For the pixels "
+            "themselves, build the pipelines with Loader."
+        )
     pipelines: dict[str, Any] = dict.fromkeys(reader.field_names)
     pipelines["image"] = [*images, ToTensor(), ToDevice(device), ToTorchImage(), normalize]
     # A batch follows the file's order of fields. Labels that stand before the images there become an extra output.

@@ -57,6 +57,8 @@ def test_soft_labels_describe_the_images_at_any_resolution(path, arguments):
         ({"cutmix_alpha": -1}, "cutmix_alpha is -1"),
         ({"train": False, "mixup_alpha": 1}, "for training"),
         ({"transforms": RandomSolarize(0)}, "give a list"),
+        ({"dtype": torch.uint8}, "floating-point"),
+        ({"dtype": np.int32}, "floating-point"),
         ({"pipelines": {}}, "use Loader"),
     ],
 )
@@ -71,6 +73,14 @@ def test_class_names_give_the_number_of_classes(tmp_path):
     writer.from_indexed_dataset([(np.zeros((9, 9, 3), np.uint8), 1)] * 4)
     [(_, soft)] = load(path, mixup_alpha=1)
     assert soft.numpy() == pytest.approx(np.tile([0, 1, 0], (4, 1)))
+
+
+def test_a_filtered_loader_judges_unmixed_labels_and_has_its_own_resolution(image_file):
+    loader = load(image_file, mixup_alpha=1)
+    filtered = loader.filter("label", lambda label: label % 10 == 3)
+    assert filtered.indices.tolist() == [3, 13, 23, 33, 43]
+    filtered.resolution = 8
+    assert [next(iter(each))[0].shape[2] for each in (loader, filtered)] == [16, 8]
 
 
 def test_a_file_of_other_fields(tmp_path):

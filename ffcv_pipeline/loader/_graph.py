@@ -12,6 +12,7 @@ from ..fields import RGBImageField
 from ..pipeline import Operation, PipelineSpec
 from ..reader import Reader
 from ..transforms import ModuleWrapper, NormalizeImage, ToDevice, ToTensor, ToTorchImage, _dtypes
+from ..transforms._mixing import Half
 
 _IMAGE_EXAMPLE = (
     "[RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip(), ToTensor(), ToDevice(device), "
@@ -149,6 +150,13 @@ class Graph:
 
     def _is_source(self, given: object) -> bool:
         return any(source is given for source in self._sources)
+
+
+def before_mixing(pipeline: Any) -> Any:
+    """The part of a pipeline in which a sample does not yet depend on the others of its batch."""
+    if isinstance(pipeline, PipelineSpec):
+        return PipelineSpec(pipeline.source, pipeline.decoder, before_mixing(pipeline.transforms))
+    return list(itertools.takewhile(lambda stage: not isinstance(stage, Half), pipeline))
 
 
 def _is_decoder(operation: object) -> bool:

@@ -54,6 +54,10 @@ class Ordering:
         ordering._instance, ordering._is_adopted = order, True
         return ordering
 
+    @property
+    def adopted(self) -> TraversalOrder | None:
+        return self._instance if self._is_adopted else None
+
     def update(self, **changed: Any) -> None:
         """The indices or the seed. A user's class is built again, since it may have derived anything from them."""
         if self._instance is not None and (self.is_global or self._is_adopted):

@@ -45,14 +45,14 @@ def restore(state: Any, identity: dict[str, Any]) -> tuple[Position, int]:
     for key in ("seed", "epoch", "position"):
         if not isinstance(state.get(key), int) or state[key] < 0:
             raise ConfigError(f"This loader state is damaged: {key} is {state.get(key)!r}.")
-    require_same(state, identity)
+    require_same(state, identity, state["epoch"])
     return Position(state["epoch"], state["position"], identity if state["position"] else None), state["seed"]
 
 
-def require_same(saved: Mapping[str, Any], identity: dict[str, Any]) -> None:
+def require_same(saved: Mapping[str, Any], identity: dict[str, Any], epoch: int) -> None:
     for key, meaning in _MEANINGS.items():
         if saved.get(key) != identity[key]:
             raise ConfigError(
                 f"The loader's state was saved with {meaning} ({key}: {saved.get(key)!r} then, {identity[key]!r} "
-                "now). Build the loader as it was, or start a new epoch with set_epoch."
+                f"now). Build the loader as it was, or go on to the next epoch with set_epoch({epoch + 1})."
             )

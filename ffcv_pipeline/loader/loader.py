@@ -19,7 +19,7 @@ from ..traversal_order import TraversalOrder
 from . import _position, _settings, _warnings
 from ._buffers import Buffers
 from ._epoch import EpochIterator
-from ._graph import Graph
+from ._graph import Graph, before_mixing
 from ._job import Setting, Timer
 from ._ordering import ORDER_TYPE, Ordering, OrderOption
 from ._plan import Planner
@@ -30,6 +30,10 @@ from ._stats import Stats
 __all__ = ["ORDER_TYPE", "Loader", "OrderOption"]
 
 _MOST_BATCHES_AHEAD = 256  # Keeps the threads' pipes from ever filling.
+_ASSIGNABLE = (
+    *("batch_size", "global_batch_size", "drop_last", "pad", "seed", "indices", "weights"),
+    *("num_workers", "batches_ahead", "with_indices", "recompile"),
+)
 
 
 class Loader:
@@ -78,7 +82,7 @@ class Loader:
         self.seed = _settings.whole_number("seed", seed, 0)
         self.pad, self.drop_last = pad, pad if drop_last is None else drop_last
         self.global_batch_size, self.with_indices, self.recompile = global_batch_size, with_indices, recompile
-        self.weights = None if weights is None else _settings.sample_weights(weights, self.reader)
+        self.weights = weights
         self.stats = Stats()
 
         self.os_cache = os.environ.get("FFCV_DEFAULT_CACHE_PROCESS", "0") in ("", "0") if os_cache is None else os_cache
@@ -108,6 +112,15 @@ class Loader:
             np.arange(len(self.reader)) if everything else _settings.sample_ids("indices", given, self.reader)
         )
         self._ordering.update(indices=self._indices)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """One for each sample of the file, or None. An assignment takes effect with the next epoch."""
+        return self._weights
+
+    @weights.setter
+    def weights(self, given: Sequence[float] | np.ndarray | None) -> None:
+        self._weights = None if given is None else _settings.sample_weights(given, self.reader)
 
     @property
     def next_epoch(self) -> int:
@@ -163,15 +176,18 @@ class Loader:
         self._ordering.update(seed=self.seed)
 
     def filter(self, field_name: str, condition: Callable[[Any], bool]) -> "Loader":
-        """A loader like this one, of the samples whose value passes after that field's pipeline."""
+        """A loader like this one, of the samples whose value passes after that field's pipeline, up to any mixing."""
+        arguments = self._arguments | {name: getattr(self, name) for name in _ASSIGNABLE}
         pipelines = dict.fromkeys(self.reader.field_names)
-        pipelines[field_name] = (self._arguments["pipelines"] or {}).get(field_name) or []
-        kept = ("fname", "batch_size", "num_workers", "os_cache", "cache_bytes")
-        arguments = {name: self._arguments[name] for name in kept}
-        scan = Loader(**arguments, seed=self.seed, indices=self.indices, pipelines=pipelines, drop_last=False)
+        pipelines[field_name] = before_mixing((arguments["pipelines"] or {}).get(field_name) or [])
+        kept = ("fname", "batch_size", "num_workers", "os_cache", "cache_bytes", "seed", "indices")
+        scan = Loader(**{name: arguments[name] for name in kept}, pipelines=pipelines, drop_last=False)
         passes = np.array([bool(condition(value)) for (batch,) in scan for value in batch], bool)
         filtered = copy.copy(self)
-        Loader.__init__(filtered, **{**self._arguments, "seed": self.seed, "indices": self.indices[passes]})
+        Loader.__init__(filtered, **arguments | {"indices": self.indices[passes]})
+        if order := self._ordering.adopted:
+            filtered.traversal_order = order = copy.copy(order)
+            vars(order).update(loader=filtered, indices=filtered.indices)
         return filtered
 
     def _trial(self, indices: np.ndarray | None = None) -> "Loader":
@@ -206,8 +222,9 @@ class Loader:
     def _iterate(self, timer: Timer | None = None) -> EpochIterator:
         started = time.perf_counter()
         start, identity, schedule = self._next, self._ordering.identity(self), self._schedule()
+        self._ordering.check(self)
         if start.identity:
-            _position.require_same(start.identity, identity)
+            _position.require_same(start.identity, identity, start.epoch)
         if self.recompile:
             self._planner.forget_code()
         plan, order = self._planner.plan(), self._ordering.ids(self, start.epoch)

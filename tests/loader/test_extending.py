@@ -14,6 +14,7 @@ from ffcv_pipeline.fields import Field, IntField
 from ffcv_pipeline.fields.base import ARG_TYPE
 from ffcv_pipeline.fields.basics import IntDecoder
 from ffcv_pipeline.fields.rgb_image import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
+from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.pipeline import Compiler, PipelineSpec
 from ffcv_pipeline.pipeline.operation import AllocationQuery, Operation
 from ffcv_pipeline.transforms import Cutout, NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage, View
@@ -389,3 +390,11 @@ def test_filter(image_file):
     assert default.filter("label", lambda label: label > 45).indices.tolist() == [46, 47]
     with pytest.raises(PipelineError, match="'lable'"):
         loader.filter("lable", bool)
+
+
+def test_filter_keeps_what_was_assigned(image_file):
+    loader = augmenting(image_file, 8, order=OrderOption.SEQUENTIAL)
+    loader.batch_size, loader.traversal_order = 4, Random(loader)
+    filtered = loader.filter("label", lambda label: label < 20)
+    assert len(filtered) == 5 and ids(filtered) != sorted(ids(filtered)) == list(range(20))
+    assert sorted(ids(loader)) == list(range(48))

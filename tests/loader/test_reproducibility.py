@@ -211,3 +211,23 @@ def test_nothing_global_changes(image_file):
     before, indices = snapshot(), list(range(48))
     list(augmenting(image_file, seed=None, indices=indices, num_workers=3))
     assert snapshot() == before and indices == list(range(48))
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_weights_may_be_assigned(image_file, kind):
+    loader = augmenting(image_file)
+    loader.weights = kind([0] * 47 + [1])
+    assert ids(loader) == [47] * 48
+    with pytest.raises(ConfigError, match="one number for each"):
+        loader.weights = kind([1])
+
+
+def test_the_advice_for_a_stale_position_works(image_file):
+    loader = augmenting(image_file)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    loader.indices = range(16)
+    with pytest.raises(ConfigError, match=r"set_epoch\(1\)"):
+        iter(loader)
+    loader.set_epoch(1)
+    assert sorted(ids(loader)) == list(range(16))
