@@ -1,6 +1,7 @@
 """Checking the arguments of stages. Each function returns the value in the form that the stage uses."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -56,3 +57,14 @@ def interval(owner: object, name: str, value: Any, *, above_zero: bool = False) 
     if given.shape != (2,) or given[0] > given[1] or given[0] < 0 or (above_zero and given[0] == 0):
         raise refuse(owner, name, value, f"(low, high) with 0 {'<' if above_zero else '<='} low <= high")
     return float(given[0]), float(given[1])
+
+
+def warn_of_unit_scale(owner: object, name: str, values: Any) -> None:
+    """torchvision's recipes give colours from 0 to 1, which on whole-number pixels are all but black."""
+    numbers = np.ravel(values)
+    if numbers.min() >= 0 and 0 < numbers.max() < 1:
+        warnings.warn(
+            f"{type(owner).__name__}: {name} is {numbers.tolist()}, but these pixels run from 0 to 255. Multiply it "
+            "by 255.",
+            stacklevel=2,
+        )

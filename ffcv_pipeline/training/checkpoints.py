@@ -82,6 +82,8 @@ def check_same_run(checkpoint: Checkpoint, config: Config, fingerprints: dict[st
         for name, fingerprint in fingerprints.items()
         if checkpoint["fingerprints"][name] != fingerprint
     ]
+    if then["data.order"] != now["data.order"]:
+        conflicts.append(f"unless you pass --data.order={then['data.order']}, the order follows data.in_memory")
     if conflicts:
         raise ConfigError(
             f"The config contradicts the run in {folder}: {'; '.join(conflicts)}. Put that back to continue the run, "

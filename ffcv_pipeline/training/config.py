@@ -54,7 +54,9 @@ class DataSection(Section):
     train_dataset: str | None = key(None, "The training file. It may move, but not change, on resume.", free=True)
     val_dataset: str | None = key(None, "The validation file. Likewise.", free=True)
     num_workers: int = key(-1, "Loader threads a rank. -1 shares the cores among the node's ranks.", free=True, ge=-1)
-    in_memory: bool = key(True, "The loader's `os_cache`. Use 0 for a file larger than memory.", free=True)
+    in_memory: bool = key(
+        True, "The loader's `os_cache`. Use 0 for a file larger than memory, and see `order`.", free=True
+    )
     order: Literal["auto", "random", "quasi_random"] = key(
         "auto", "The order of the training samples. `auto` is random with `in_memory`, else quasi-random."
     )

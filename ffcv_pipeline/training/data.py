@@ -18,6 +18,7 @@ from .config import Config
 from .ranks import Ranks
 
 _TRAIN, _VAL = "data.train_dataset", "data.val_dataset"
+_PLAUSIBLE_CLASSES = 100_000  # More than this, and than there are samples, means that the labels are ids.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ def inspect_datasets(config: Config) -> Datasets:
             "so their labels do not mean the same. Write both from one source."
         )
     found = len(named[0]) if named else max(int(column.max()) for column in labels.values()) + 1
+    if not (named or config.model.num_classes) and found > max(_PLAUSIBLE_CLASSES, *map(len, labels.values())):
+        name = max(labels, key=lambda name: labels[name].max())
+        raise DatasetError(
+            f"{paths[name]} has the label {found - 1:,}, but labels must count the classes from 0. Write it again "
+            "with such labels. If there really are that many classes, set model.num_classes."
+        )
     num_classes = config.model.num_classes or found
     for name, column in labels.items():
         if (largest := int(column.max())) >= num_classes:

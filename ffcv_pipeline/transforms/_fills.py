@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import PipelineError
 from ..pipeline import State
-from ..pipeline._arguments import _numbers, refuse
+from ..pipeline._arguments import _numbers, refuse, warn_of_unit_scale
 
 
 def checked(owner: object, name: str, fill: Any) -> np.ndarray:
@@ -17,11 +17,13 @@ def checked(owner: object, name: str, fill: Any) -> np.ndarray:
     return numbers
 
 
-def row(fill: Any, width: int, state: State) -> np.ndarray:
+def row(owner: object, fill: Any, width: int, state: State) -> np.ndarray:
     """`width` pixels of the state's type and channels. A grey suits any number of channels."""
     values, dtype, channels = np.ravel(fill), np.dtype(state.dtype), state.shape[2]
     if len(values) != channels and (values != values[0]).any():
         raise PipelineError(f"its colour {values.tolist()} does not suit images of {channels} channels")
     if dtype.kind in "iu" and not np.iinfo(dtype).min <= values.min() <= values.max() <= np.iinfo(dtype).max:
         raise PipelineError(f"its colour {values.tolist()} lies outside the range of {dtype}")
+    if dtype.kind in "iu":
+        warn_of_unit_scale(owner, "the colour", values)
     return np.tile(np.resize(values, channels).astype(dtype), width)

@@ -158,6 +158,7 @@ class RandomSolarize(SampleOperation):
 
     def __init__(self, threshold: float, p: float = 0.5) -> None:
         self.threshold = _arguments.number(self, "threshold", threshold, 0, 255)
+        _arguments.warn_of_unit_scale(self, "threshold", self.threshold)
         self.p = _arguments.probability(self, "p", p)
 
     def _call(self, context: Context, batch: np.ndarray | None) -> Call:

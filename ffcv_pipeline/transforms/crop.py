@@ -69,7 +69,7 @@ class RandomCrop(SampleOperation):
                 "size, or give pad_if_needed=True"
             )
         self._first_corner, self._last_corner = -before - missing, padded - before + missing - size
-        self._row = _fills.row(self.fill, size[1], state)
+        self._row = _fills.row(self, self.fill, size[1], state)
         return replace(state, jit_mode=True, shape=(*size.tolist(), state.shape[2]))
 
     def _draw(self, parameters: np.ndarray, context: Context) -> None:

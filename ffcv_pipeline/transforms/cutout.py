@@ -31,7 +31,7 @@ class Cutout(SampleOperation):
         height, width, _ = state.shape
         if _arguments.whole_number(self, "crop_size", self.crop_size) > min(height, width):
             raise PipelineError(f"a square of {self.crop_size} does not fit in {height} x {width}. Lower crop_size")
-        self._row = _fills.row(self.fill, width, state)
+        self._row = _fills.row(self, self.fill, width, state)
         return replace(state, jit_mode=True)
 
     def _draw(self, parameters: np.ndarray, context: Context) -> None:

@@ -58,7 +58,7 @@ class RandomErasing(SampleOperation):
         if isinstance(self.value, str):
             self._row = _noise((_NOISE_PIXELS + width) * channels, np.dtype(state.dtype))
         else:
-            self._row = _fills.row(self.value, width, state)
+            self._row = _fills.row(self, self.value, width, state)
         return replace(state, jit_mode=True)
 
     def _draw(self, parameters: np.ndarray, context: Context) -> None:

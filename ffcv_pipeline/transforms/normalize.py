@@ -11,7 +11,7 @@ from ..cuda import normalize
 from ..errors import PipelineError
 from ..kernels.pixels import look_up
 from ..pipeline import State
-from ..pipeline._arguments import refuse
+from ..pipeline._arguments import refuse, warn_of_unit_scale
 from ..pipeline._builtin import SampleOperation, is_tensor
 from ..pipeline._context import Context
 from . import _dtypes
@@ -39,6 +39,8 @@ class NormalizeImage(SampleOperation):
             self.dtype = torch.bfloat16
 
     def _declare(self, state: State) -> State:
+        if not state._is_guess and str(state.dtype).endswith("uint8"):
+            warn_of_unit_scale(self, "(mean, std)", (self.mean, self.std))
         if is_tensor(state):
             if not state._is_guess:
                 self._channel_axis(state.shape, state._channels_first)

@@ -26,7 +26,7 @@ class RandomTranslate(SampleOperation):
 
     def _declare(self, state: State) -> State:
         require_image(state, rgb=False)
-        self._row = _fills.row(self.fill, state.shape[1], state)
+        self._row = _fills.row(self, self.fill, state.shape[1], state)
         return replace(state, jit_mode=True)
 
     def _draw(self, parameters: np.ndarray, context: Context) -> None:

@@ -54,6 +54,8 @@ class DatasetWriter:
         self.page_size = operator.index(page_size)
         self.num_workers = operator.index(num_workers) if num_workers >= 1 else usable_cores()
         self.seed = operator.index(seed)
+        if isinstance(class_names, Mapping | set | frozenset | str):
+            raise ConfigError(f"class_names is a {type(class_names).__name__}. Give a list, in the labels' order.")
         self.class_names = None if class_names is None else [str(name) for name in class_names]
         if not layout.is_page_size(self.page_size):
             raise ConfigError(f"page_size is {page_size:,}. Give a power of two from 2 MiB (1 << 21) to 2 GiB.")

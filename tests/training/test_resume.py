@@ -134,6 +134,13 @@ def test_a_contradicting_config_is_refused_by_key(trainer, name, value):
     assert (trainer.folder / "run" / "params.json").read_text() == params
 
 
+def test_leaving_the_page_cache_on_resume_says_how_to_keep_the_order(trainer):
+    trainer.interrupt(2)
+    assert "--data.order=random" in trainer.refusal(data__in_memory=0)
+    trainer.run(data__in_memory=0, data__order="random")
+    assert (trainer.folder / "run" / "final_weights.pt").exists()
+
+
 def test_the_data_may_move_but_not_change(trainer, tmp_path):
     trainer.interrupt(2)
     other = write_colours(tmp_path / "other.ffcv", 50, seed=9)

@@ -93,6 +93,7 @@ def test_without_class_names_the_largest_label_decides(trainer, tmp_path):
 def test_unusable_data_and_settings_are_refused_before_a_folder_is_made(trainer, tmp_path):
     shuffled = write_colours(tmp_path / "shuffled.ffcv", 6, seed=0, class_names=CLASSES[::-1])
     unlabelled = write_colours(tmp_path / "unlabelled.ffcv", 6, seed=0, class_names=None, offset=-1)
+    ids = write_colours(tmp_path / "ids.ffcv", 6, seed=0, class_names=None, offset=10**12)
     DatasetWriter(tmp_path / "numbers.ffcv", {"number": IntField()}, num_workers=1).from_indexed_dataset([(1,)])
     (tmp_path / "text.ffcv").write_text("not a dataset")
     for changes, expected in [
@@ -103,6 +104,7 @@ def test_unusable_data_and_settings_are_refused_before_a_folder_is_made(trainer,
         ({"data.val_dataset": tmp_path / "numbers.ffcv"}, "has the fields number"),
         ({"data.val_dataset": shuffled}, "name different classes"),
         ({"data.val_dataset": unlabelled}, "sample 0 has the label -1"),
+        ({"data.train_dataset": ids, "data.val_dataset": ids}, "must count the classes from 0"),
         ({"model.num_classes": 5}, "Set model.num_classes to at least 6"),
         ({"training.global_batch_size": 4096}, "has only 50. Lower training.global_batch_size"),
         ({"validation.resolution": 4}, "Change validation.resolution"),

@@ -9,6 +9,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 from ffcv_pipeline import transforms as T
+from tests.loader.making import augmenting
 from tests.pictures import picture
 from tests.transforms.helpers import array_file, box_of, distance, epoch, noise, repeated, torchvision
 
@@ -175,3 +176,18 @@ def test_erasing_after_normalisation_gives_normal_noise(path):
     erased = images[images < 500]
     assert (erased.mean(), erased.std()) == pytest.approx((0, 1), abs=0.05)
     assert len(np.unique(erased)) > len(erased) / 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [T.RandomErasing(value=(0.485, 0.456, 0.406))],
+        lambda: [T.Cutout(2, fill=0.5)],
+        lambda: [T.RandomSolarize(0.5)],
+        lambda: [T.NormalizeImage(0.45, 0.22, np.float32)],
+        lambda: [T.ToTensor(), T.NormalizeImage(0.45, 0.22, torch.bfloat16)],
+    ],
+)
+def test_values_on_the_scale_of_floats_draw_a_warning(image_file, make):
+    with pytest.warns(UserWarning, match="Multiply it by 255"):
+        augmenting(image_file, 8, *make())

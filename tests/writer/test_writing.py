@@ -228,3 +228,9 @@ def test_nothing_to_write_or_nowhere_to_write_it(tmp_path):
     with pytest.raises(WriteError, match="is a folder"):
         write(tmp_path, {"x": IntField()}, [1])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("names", [{0: "cat", 1: "dog"}, {"dog": 1, "cat": 0}, {"cat", "dog"}, "classes.txt"])
+def test_class_names_that_are_in_no_order_are_refused(tmp_path, names):
+    with pytest.raises(ConfigError, match="in the labels' order"):
+        DatasetWriter(tmp_path / "a.ffcv", {"label": IntField()}, class_names=names)
