@@ -4,9 +4,11 @@ import subprocess
 import sys
 import threading
 import time
+from statistics import median
 
 from benchmarks.contenders import Library
 from benchmarks.rounds import alternate, epoch_rate, header, ratios, row, spread
+from benchmarks.scale import IMAGENET, write_tiny_images
 from ffcv_pipeline.kernels import runner
 
 _SPIN = "print(flush=True)\nwhile True: pass"
@@ -76,6 +78,15 @@ def python_shares(loader):
     return sum(outside) / sum(inside), (sum(outside) + others) / sum(inside)
 
 
+def ceiling(path, rounds):
+    """Images a second when decoding costs next to nothing, so that the Python of each batch sets the pace."""
+    write_tiny_images(path, IMAGENET)
+    loader = Library("ffcv_pipeline").training(path, side=2, num_workers=1)
+    rates = alternate({"ours": epoch_rate(loader)}, rounds)["ours"]
+    path.unlink()
+    return rates
+
+
 def run(data, rounds):
     path = data.file("ours", 1)
     loader = Library("ffcv_pipeline").training(path, num_workers=1)
@@ -97,3 +108,6 @@ def run(data, rounds):
     workers, everyone = zip(*(python_shares(loader) for _ in range(3)), strict=True)
     print(f"\nA worker holds the GIL for {spread(workers, '.3%')} of its time.")
     print(f"All threads together run Python for {spread(everyone, '.2%')} of the workers' time.")
+    most = ceiling(data.work / "many.ffcv", rounds)
+    print(f"With {IMAGENET:,} images of 2 x 2 pixels, the loader hands out {spread(most)} a second.")
+    print(f"That is the rate of {median(most) / median(rates['process']):.0f} workers on photos.")

@@ -99,6 +99,11 @@ class TinyImages:
         return self.image, index % 1000
 
 
+def write_tiny_images(path, count):
+    writer = DatasetWriter(path, {"image": RGBImageField(), "label": IntField()}, num_workers=2, progress=False)
+    writer.from_indexed_dataset(TinyImages(count), chunksize=2000)
+
+
 def peak_memory():
     """`getrusage` would start from the peak of the process that launched this one."""
     with open("/proc/self/status") as status:
@@ -108,9 +113,8 @@ def peak_memory():
 def measure(action, path, argument):
     """In a process of its own."""
     if action == "write":
-        writer = DatasetWriter(path, {"image": RGBImageField(), "label": IntField()}, num_workers=2, progress=False)
         before = peak_memory()
-        seconds = timed(lambda: writer.from_indexed_dataset(TinyImages(int(argument)), chunksize=2000))
+        seconds = timed(lambda: write_tiny_images(path, int(argument)))
         return seconds, peak_memory() - before
     library = Library(argument)
     gc.collect()

@@ -51,11 +51,11 @@ class SimpleRGBImageDecoder(SampleOperation):
 
     def _draw(self, parameters: np.ndarray, context: Context) -> None:
         assert context.tables is not None
-        rows = self.metadata[context.ids]
-        heights, widths = rows["height"].astype(np.int64), rows["width"].astype(np.int64)
-        is_raw = rows["mode"] == MODE_RAW
-        sizes = np.where(is_raw, heights * widths * 3, context.tables.allocations.sizes_of(rows["data_ptr"]))
-        locate(parameters, rows["data_ptr"], np.where(heights * widths > 0, sizes, -1), context)
+        ids, table = context.ids, self.metadata  # Gathering whole rows is slower than a column at a time.
+        heights, widths = table["height"][ids].astype(np.int64), table["width"][ids].astype(np.int64)
+        pointers, is_raw, areas = table["data_ptr"][ids], table["mode"][ids] == MODE_RAW, heights * widths
+        sizes = np.where(is_raw, areas * 3, context.tables.allocations.sizes_for_batch(pointers, ids))
+        locate(parameters, pointers, np.where(areas > 0, sizes, -1), context)
         parameters["is_raw"], parameters["image_height"], parameters["image_width"] = is_raw, heights, widths
         crops = self._choose_crops(context.draws, heights, widths)
         parameters["top"], parameters["left"], parameters["height"], parameters["width"] = crops

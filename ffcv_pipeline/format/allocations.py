@@ -37,6 +37,17 @@ class Allocations:
         stride = self._as_stride(pointers)
         return self._sizes_at(self.find(pointers)) if stride is None else self.sizes[stride].copy()
 
+    def sizes_for_batch(self, pointers: np.ndarray, sample_ids: np.ndarray) -> np.ndarray:
+        """As `sizes_of` for one field of some samples, with no search if the file is stored in sample order.
+
+        At ImageNet's size, the search costs as much as all the rest of a batch's Python.
+        """
+        if step := len(self) // self._num_samples:
+            entries = sample_ids * step + int(self.pointers.searchsorted(np.int64(pointers[0]))) % step
+            if (self.table["ptr"][entries] == pointers).all():
+                return self.sizes[entries]
+        return self.sizes_of(pointers)
+
     def owned_sizes(self, column: np.ndarray) -> np.ndarray:
         """As `sizes_of` for one pointer a sample, but -1 also where the value is another sample's."""
         entries = self._as_stride(column) or self.find(column)

@@ -49,6 +49,9 @@ def _resize_raw(source: Image, target: Image, crop: np.record, space: Span) -> i
     stride = 3 * source.width
     corner = source.data + (crop.top * stride + 3 * crop.left)
     if crop.height == target.height and crop.width == target.width and not crop.mirror:
+        if crop.width == source.width:
+            copy(target.data, corner, crop.height * stride)
+            return DONE
         for y in range(target.height):
             copy(target.data + 3 * y * target.width, corner + y * stride, 3 * target.width)
         return DONE

@@ -172,6 +172,18 @@ def test_an_allocation_table_in_any_order(path):
     assert (starts.tolist(), (ends - starts).tolist()) == ([PAGE + 87 * i for i in range(5)], [87] * 5)
 
 
+@pytest.mark.parametrize("stored_order", [(0, 1, 2, 3, 4), (3, 0, 4, 2, 1)])
+def test_a_batchs_sizes_wherever_its_samples_are_stored(tmp_path, stored_order):
+    samples = [(b"a" * (1 + i), b"b" * (11 + i)) for i in stored_order]
+    reader = Reader(write(tmp_path / "a.ffcv", {"a": BytesField(), "b": BytesField()}, samples))
+    sizes_for_batch, ids = reader.tables.allocations.sizes_for_batch, np.array([4, 0, 2, 2])
+    for column, least in (("f0", 1), ("f1", 11)):
+        pointers = reader.metadata[column]["ptr"][np.argsort(stored_order)][ids]
+        assert sizes_for_batch(pointers, ids).tolist() == (least + ids).tolist()
+        pointers[0] = 2**63 + 5
+        assert sizes_for_batch(pointers, ids).tolist() == [-1, *(least + ids[1:])]
+
+
 def test_a_reader_holds_little_for_each_sample(tmp_path):
     count = 20_000
     path = write(tmp_path / "a", {"blob": BytesField(), "label": IntField()}, [(b"x", 1)] * count)
