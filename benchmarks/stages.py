@@ -23,7 +23,7 @@ STAGES = {
 }
 
 
-def users_operation(library):
+def users_operation(library, is_parallel):
     class Posterise(library.Operation):
         def declare_state_and_memory(self, state):
             return replace(state, jit_mode=True), library.AllocationQuery(state.shape, state.dtype)
@@ -39,7 +39,7 @@ def users_operation(library):
                                 memory[i, y, x, channel] = images[i, y, x, channel] & 0xE0
                 return memory
 
-            posterise.is_parallel = True
+            posterise.is_parallel = is_parallel
             return posterise
 
     return Posterise()
@@ -60,7 +60,8 @@ def run(data, rounds):
     repeated = np.tile(np.arange(COUNT), 8)
     for name, arguments in STAGES.items():
         race(name, path, lambda library, n=name, a=arguments: [getattr(library, n)(*a)], indices=repeated)
-    race("a user's parallel operation", path, lambda library: [users_operation(library)], indices=repeated)
+    race("a user's operation", path, lambda library: [users_operation(library, False)], indices=repeated)
+    race("a user's parallel operation", path, lambda library: [users_operation(library, True)], indices=repeated)
 
     def cifar(library):
         return [library.RandomHorizontalFlip(), library.RandomTranslate(2), library.Cutout(8)]
