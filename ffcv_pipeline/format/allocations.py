@@ -32,10 +32,8 @@ class Allocations:
         return np.where(self.pointers[entries] == pointers, entries, -1)
 
     def sizes_of(self, pointers: np.ndarray) -> np.ndarray:
-        """The size of the value at each pointer, or -1 where none starts. For a field's whole column, no search."""
-        pointers = np.asarray(pointers)
-        stride = self._as_stride(pointers)
-        return self._sizes_at(self.find(pointers)) if stride is None else self.sizes[stride].copy()
+        """The size of the value at each pointer, or -1 where none starts."""
+        return self._sizes_at(self.find(pointers))
 
     def sizes_for_batch(self, pointers: np.ndarray, sample_ids: np.ndarray) -> np.ndarray:
         """As `sizes_of` for one field of some samples, with no search if the file is stored in sample order.

@@ -186,8 +186,8 @@ class Loader:
         filtered = copy.copy(self)
         Loader.__init__(filtered, **arguments | {"indices": self.indices[passes]})
         if order := self._ordering.adopted:
-            filtered.traversal_order = order = copy.copy(order)
-            vars(order).update(loader=filtered, indices=filtered.indices)
+            filtered.traversal_order = copy.copy(order)
+            filtered._ordering.update(loader=filtered, indices=filtered.indices)
         return filtered
 
     def _trial(self, indices: np.ndarray | None = None) -> "Loader":

@@ -57,7 +57,7 @@ def discover(source: Path, wanted: str | None, *, need_splits: bool = False) -> 
     split = parent.in_folder(source, name) if source.is_dir() else parent.in_files([source], name)
     if split is None:
         raise _nothing_in(source)
-    return Found(name, split, parent.split("train") if name == "val" and parent.has("train") else None)
+    return Found(name, split, parent.training_for(name))
 
 
 def _refuse_parent_of_a_root(source: Path) -> None:
@@ -100,7 +100,11 @@ class _Root:
     def found(self, name: str) -> Found:
         if not self.has(name):
             raise DatasetError(f"{self.path} has no {_TITLES[name]} split. {_LAYOUTS}")
-        return Found(name, self.split(name), self.split("train") if name == "val" and self.has("train") else None)
+        return Found(name, self.split(name), self.training_for(name))
+
+    def training_for(self, name: str) -> Split | None:
+        """The split whose classes number this one's labels, if that is another."""
+        return self.split("train") if name == "val" and self.has("train") else None
 
     def folders_beside(self, name: str) -> list[str]:
         inner = self._split_folder(self.path, name)
