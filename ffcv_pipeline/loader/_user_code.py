@@ -29,6 +29,8 @@ class UserCode:
             self._check_arguments(function, has_shared)
         self._function = self._compile(function)
         self._fill_shared = self._compile(operation.generate_code_for_shared_state()) if has_shared else None
+        if self._is_parallel or any(map(_is_compiled_parallel, (self._function, self._fill_shared))):
+            _numba_state.start_pool()
 
     def _compile(self, function: Any) -> Any:
         return Compiler.compile(function) if self._is_compiled and function else function
@@ -76,6 +78,10 @@ class UserCode:
                 return function(*arguments)
             finally:
                 _context.current.reset(token)
+
+
+def _is_compiled_parallel(function: Any) -> bool:
+    return bool(getattr(function, "targetoptions", {}).get("parallel"))
 
 
 def _half_as_int16(value: Any) -> Any:

@@ -20,6 +20,17 @@ def pool_is_usable() -> bool:
     return _is_usable
 
 
+def start_pool() -> None:
+    """TBB prepares for a fork only on the thread that started it, so that must be the caller's."""
+    import torch
+
+    if _is_usable:
+        threads = torch.get_num_threads()
+        numba.get_num_threads()
+        if torch.get_num_threads() != threads:  # Numba's OpenMP pool shares this count with torch.
+            torch.set_num_threads(threads)
+
+
 @contextlib.contextmanager
 def pool_held(threads: int | None) -> Iterator[None]:
     """Hold the pool for a user's compiled code. `threads` is None if that is not known to be parallel."""

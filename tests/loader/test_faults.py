@@ -168,6 +168,32 @@ def test_parallel_operations_beside_each_other_and_forks(image_file, monkeypatch
     assert process.returncode == 0, errors
 
 
+FORK_AFTERWARDS = """
+import os, numba, torch
+
+class Jitted(ParallelInvert):
+    def generate_code(self):
+        return numba.njit(parallel=True)(super().generate_code())
+
+torch.set_num_threads(1)
+list(augmenting(path, 4, globals()[sys.argv[2]]()))
+if not os.fork():
+    os._exit(0)
+os.wait()
+print(torch.get_num_threads())
+"""
+
+
+@pytest.mark.parametrize(("layer", "stage"), [("tbb", "ParallelInvert"), ("tbb", "Jitted"), ("omp", "ParallelInvert")])
+def test_a_parallel_operation_leaves_forks_and_torchs_threads_alone(image_file, monkeypatch, layer, stage):
+    monkeypatch.setenv("NUMBA_THREADING_LAYER", layer)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
+    output, errors = start(FORK_AFTERWARDS, image_file, stage).communicate(timeout=400)
+    if "No threading layer could be loaded" in errors:
+        pytest.skip(f"Numba finds no {layer} library here.")
+    assert (output, errors) == ("1\n", "")
+
+
 def test_two_iterators_of_one_loader(image_file):
     reference, loader = augmenting(image_file), augmenting(image_file)
     first, second = zip(*zip(loader, loader, strict=True), strict=True)
