@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .profiling import profile
     from .writer import DatasetWriter
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["DatasetWriter", "Loader", "ProgressiveResolution", "imagenet_loader", "profile"]
 
 # Exports are resolved on first use, so that commands with no use for torch do not spend seconds importing it.

@@ -128,9 +128,12 @@ def written_digests(name, folder):
 
 
 def unpack(release, folder):
-    """The release's files, by name."""
+    """The files of the release and of those before it, by name. A list of files is one dataset."""
     paths = {}
-    for packed in release.glob("*.ffcv.xz"):
-        path = paths[packed.name.removesuffix(".ffcv.xz")] = folder / packed.stem
-        path.write_bytes(lzma.decompress(packed.read_bytes()))
+    for earlier in sorted(path for path in release.parent.glob("[0-9]*") if path.name <= release.name):
+        for packed in earlier.glob("*.ffcv.xz"):
+            path = paths[packed.name.removesuffix(".ffcv.xz")] = folder / packed.stem
+            path.write_bytes(lzma.decompress(packed.read_bytes()))
+    if "shard0" in paths:
+        paths |= {"shards": [paths["shard1"], paths["shard0"]], "two files": [paths["jpeg"], paths["raw"]]}
     return paths

@@ -64,22 +64,22 @@ PRESETS = {
 CASES = {}
 
 
-def configured(name, files, **changes):
-    file, arguments = SETTINGS[name]
+def configured(setting, files, **changes):
+    file, arguments = setting
     return load(files[file], **arguments | changes)
 
 
-def saved_state(name, files):
-    loader = configured(name, files)
+def saved_state(setting, files):
+    loader = configured(setting, files)
     loader.set_epoch(1)
     batches = iter(loader)
     list(islice(batches, loader.micro_batches))
     return loader.state_dict()
 
 
-def resumed(name, files, state):
+def resumed(setting, files, state):
     """The rest of the epoch and all the next. The loader has another seed, which the state must replace."""
-    loader = configured(name, files, seed=12345)
+    loader = configured(setting, files, seed=12345)
     loader.load_state_dict(state)
     return two_epochs(loader)
 
@@ -92,8 +92,11 @@ def case(function):
     CASES[function.__name__.replace("_", " ")] = function
 
 
-for name in SETTINGS:
-    CASES[name] = lambda files, name=name: two_epochs(configured(name, files))
+def cases_of(settings):
+    return {name: lambda files, one=one: two_epochs(configured(one, files)) for name, one in settings.items()}
+
+
+CASES |= cases_of(SETTINGS)
 for name in PRESETS:
     CASES[f"imagenet_loader, {name}"] = lambda files, name=name: two_epochs(preset(files["mixed"], **PRESETS[name]()))
 

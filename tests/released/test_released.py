@@ -9,12 +9,20 @@ import numpy as np
 import pytest
 
 from ffcv_pipeline.fields import JSONField
+from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.reader import Reader
-from tests.released import datasets, loader_cases, stage_cases, surface
+from tests.released import annotation_cases, datasets, loader_cases, stage_cases, surface
 from tests.released.batches import digest, load
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
-CASES = stage_cases.CASES | loader_cases.CASES
+TABLES = [
+    stage_cases.CASES,
+    loader_cases.CASES,
+    annotation_cases.CASES,
+    loader_cases.cases_of(annotation_cases.SETTINGS),
+]
+CASES = {name: case for table in TABLES for name, case in table.items()}
+SETTINGS = loader_cases.SETTINGS | annotation_cases.SETTINGS
 # Changes to a release's surface under which its programs run as before. README.md gives the reason for each.
 DELIBERATE_CHANGES = {
     "0.1.0": [
@@ -48,7 +56,7 @@ def files(tmp_path_factory):
 
 def test_every_case_has_been_recorded():
     assert set(CASES) == {name for release in RELEASES for name in recorded(release, "batches")}
-    assert len(CASES) == len(stage_cases.CASES) + len(loader_cases.CASES)
+    assert len(CASES) == sum(map(len, TABLES))
 
 
 @each("batches")
@@ -59,8 +67,8 @@ def test_a_seed_gives_the_same_batches(files, release, name, expected):
 @each("states")
 def test_a_saved_state_resumes(files, release, name, expected):
     assert expected["state"]["position"] > 0
-    assert digest(loader_cases.resumed(name, files(release), expected["state"])) == expected["resumed"]
-    assert loader_cases.saved_state(name, files(release)) == expected["state"]
+    assert digest(loader_cases.resumed(SETTINGS[name], files(release), expected["state"])) == expected["resumed"]
+    assert loader_cases.saved_state(SETTINGS[name], files(release)) == expected["state"]
 
 
 @each("written")
@@ -68,8 +76,8 @@ def test_the_writer_makes_the_same_bytes(tmp_path, release, name, expected):
     assert datasets.written_digests(name, tmp_path) == expected
 
 
-@each_release
-def test_stored_files_give_back_their_samples(files, release):
+def test_stored_files_give_back_their_samples(files):
+    release = RELEASES[0]
     for name, path in files(release).items():
         described, samples = datasets.DATASETS[name]()
         reader = Reader(path, {"text": datasets.TextField} if name == "custom" else None)
@@ -85,6 +93,25 @@ def test_stored_files_give_back_their_samples(files, release):
                     assert np.array_equal(value, stored)
     batch = next(iter(load(files(release)["values"], {}, indices=[4])))
     assert JSONField.unpack(batch[3]) == [{"n": 4, "name": "é"}]
+
+
+def test_stored_annotations_come_back(files):
+    path = files(RELEASES[1])["annotated"]
+    for number, (image, *annotations) in enumerate(Reader(path)):
+        original, *expected = annotation_cases.annotated_sample(number)
+        assert cv2.PSNR(original, np.ascontiguousarray(image)) > 30
+        assert all(np.array_equal(*pair) for pair in zip(annotations, expected, strict=True))
+    loader = load(path, {"image": None, "mask": None, "boxes": None, "points": None}, order=OrderOption.SEQUENTIAL)
+    texts = [text for batch, _ in loader for text in batch]
+    assert texts == [annotation_cases.annotated_sample(number)[-1] for number in range(datasets.COUNT)]
+
+
+def test_stored_shards_are_one_dataset(files):
+    reader = Reader(files(RELEASES[1])["shards"])
+    assert (len(reader), reader.class_names) == (datasets.COUNT, ["class0", "class1", "class2"])
+    for image, label in reader:
+        number = len(image) - 20
+        assert label == number % 3 and np.array_equal(image, datasets.picture(number, 20 + number, 40 - number))
 
 
 @each_release
