@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 from benchmarks.contenders import BATCH, EPOCH, Library, crop_and_flip, spread_over
 from benchmarks.data import WORKERS
 from benchmarks.rounds import COMPARISON, alternate, compare, epoch_rate, header, steady_rate
-from tests.annotated import annotate, fields
-from tests.pictures import write_samples
+from tests.support.annotated import annotate, fields
+from tests.support.pictures import write_samples
 
 SIDE, OBJECTS, PHOTOS, PEER_BATCH = 224, 7, 1000, 64  # COCO has about seven objects in an image.
 

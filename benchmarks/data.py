@@ -102,7 +102,7 @@ class Data:
 
     @staticmethod
     def _generate(folder):
-        from tests.pictures import picture
+        from tests.support.pictures import picture
 
         for split, count in (("train", PHOTOS), ("val", 250)):
             for number in range(count):

@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from ffcv_pipeline._machine import usable_cores
+from ffcv_pipeline._utils.machine import usable_cores
 from ffcv_pipeline.format.layout import MODE_RAW
-from ffcv_pipeline.loader import Loader, gpu_check
+from ffcv_pipeline.loader import Loader
+from ffcv_pipeline.loader.gpu import check
 from ffcv_pipeline.presets import IMAGENET_MEAN, IMAGENET_STD, imagenet_loader
 from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.training.architectures import build_model
@@ -92,7 +93,7 @@ def worker_counts(most: int) -> list[int]:
 
 def report_decoding(file: str, device: torch.device, size: int, side: int, workers: int, steps: int) -> bool:
     """Returns whether the GPU can decode."""
-    problem, jpegs = gpu_check.FIRST_USE.problem(device), stored_jpegs(file)
+    problem, jpegs = check.FIRST_USE.problem(device), stored_jpegs(file)
     has_dali = bool(jpegs and importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"))
     targets = " and ".join(f"{target:,} from {count}" for count, target in TARGETS.items())
     print(f"\nDecoding, in images/s (the GPU's targets on an H100: {targets})")

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from benchmarks.contenders import Library, spread_over
 from benchmarks.rounds import COMPARISON, alternate, compare, header, steady_rate
-from ffcv_pipeline.loader.epoch import run_epoch
+from ffcv_pipeline.loader.engine.epoch import run_epoch
+from ffcv_pipeline.loader.engine.resources import Resources
+from ffcv_pipeline.loader.gpu.packing import packing_step
 from ffcv_pipeline.loader.loader import spec_of
-from ffcv_pipeline.loader.packing import packing_step
 from ffcv_pipeline.loader.plan import make_plan
 from ffcv_pipeline.loader.position import Position
-from ffcv_pipeline.loader.resources import Resources
 from ffcv_pipeline.reader import Reader
 
 PEER = "our CPU decoder"

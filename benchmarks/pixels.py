@@ -7,7 +7,7 @@ from torchvision.transforms import RandomResizedCrop
 from benchmarks.rounds import header, row
 from ffcv_pipeline import Loader
 from ffcv_pipeline.reader import Reader
-from tests.stored import FixedCrop, psnr, resized_by_opencv
+from tests.support.stored import FixedCrop, psnr, resized_by_opencv
 
 
 def run(data, rounds):

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.contenders import Library
 from benchmarks.rounds import COMPARISON, alternate, compare, header, steady_rate
 from ffcv_pipeline.pipeline import SampleStage
-from tests.pictures import picture, write_images
+from tests.support.pictures import picture, write_images
 
 SIDE, COUNT = 160, 2048
 STAGES = {

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ._urls import CONNECTIONS
 from .errors import DatasetError
 from .fields import Field
 from .fields.base import BuiltinField, deserialise, faults_in
@@ -18,8 +17,10 @@ from .fields.type_ids import FIELD_CLASSES, inherits
 from .format import Tables, layout, open_tables
 from .format.column import Column
 from .format.joined import joined_fingerprint
-from .remote import DiskCache, RemoteObject
-from .remote.requests import for_each
+from .storage.remote.cache import DiskCache
+from .storage.remote.objects import RemoteObject
+from .storage.remote.requests import for_each
+from .storage.remote.urls import CONNECTIONS
 
 __all__ = ["Reader"]
 

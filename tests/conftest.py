@@ -38,7 +38,7 @@ def ffcv():
 @pytest.fixture(scope="session")
 def pictures():
     """48 images of differing sizes."""
-    from tests.pictures import picture
+    from tests.support.pictures import picture
 
     return [picture(index, 60 + index * 7 % 90, 50 + index * 13 % 110) for index in range(48)]
 
@@ -46,7 +46,7 @@ def pictures():
 @pytest.fixture(scope="session")
 def image_file(tmp_path_factory, pictures):
     """`pictures` as `image`, about half of them JPEG, with each one's index as `label`."""
-    from tests.pictures import write_images
+    from tests.support.pictures import write_images
 
     return write_images(tmp_path_factory.mktemp("images") / "images.ffcv", pictures, write_mode="proportion")
 
@@ -59,7 +59,7 @@ def small_imagenet(tmp_path_factory):
 
     import cv2
 
-    from tests.pictures import picture
+    from tests.support.pictures import picture
 
     root = tmp_path_factory.mktemp("small_imagenet")
     for split, count in (("train", 64), ("val", 16)):

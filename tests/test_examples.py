@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder
-from tests.annotated import write_annotated
-from tests.stored import load_images
+from tests.support.annotated import write_annotated
+from tests.support.stored import load_images
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

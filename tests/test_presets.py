@@ -16,7 +16,7 @@ from ffcv_pipeline.fields import (
 )
 from ffcv_pipeline.presets import IMAGENET_MEAN, IMAGENET_STD
 from ffcv_pipeline.transforms import RandomSolarize
-from tests.pictures import write_samples
+from tests.support.pictures import write_samples
 
 
 @pytest.fixture(scope="module")

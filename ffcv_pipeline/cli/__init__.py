@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from .._limits import shortage
-from .._text import printable, without_credentials
+from .._utils.limits import shortage
+from .._utils.text import printable, without_credentials
 from ..errors import Error
 
 _COMMANDS = ("demo", "write", "info", "verify", "preview", "profile", "train", "eval", "export")

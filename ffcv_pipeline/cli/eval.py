@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..errors import ConfigError
-from ._ranks import reporting_once
+from .common import reporting_once
 
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ._dataset import Dataset, as_given
-from ._output import counted, say
+from .common import Dataset, as_given, counted, say
 
 _SKIPPED_SHOWN = 10
 

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ._dataset import Dataset, as_given
-from ._output import say
-from ._pictures import check_picture_path
+from .common import Dataset, as_given, check_picture_path, say
 
 
 def command(

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ._dataset import Dataset, as_given
-from ._pictures import check_picture_path
+from .common import Dataset, as_given, check_picture_path
 
 
 class Device(StrEnum):

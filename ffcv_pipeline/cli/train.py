@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ._ranks import reporting_once
+from .common import reporting_once
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 

@@ -1,7 +1,6 @@
 """`ffcv-pipeline verify`."""
 
-from ._dataset import Dataset, as_given
-from ._output import counted, say
+from .common import Dataset, as_given, counted, say
 
 
 def command(file: Dataset) -> None:

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from .._limits import memory_limit
+from .._utils.limits import memory_limit
 from ..errors import ConfigError, WriteError
 from ..sources.containers import is_container
 from ..sources.names import is_image, split_name
-from ._output import counted, say
+from .common import counted, say
 
 _COLUMNS, _ANNOTATIONS = "Tables, Parquet and WebDataset", "Masks and COCO"
 
@@ -157,7 +157,7 @@ def command(
 
     from rich.filesize import decimal
 
-    from .._machine import usable_cores
+    from .._utils.machine import usable_cores
     from ..sources.conversion import Conversion, Settings
     from ..sources.discovery import discover
     from ..sources.options import Options

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from ..kernels import packed, resize
+from ..kernels import packed
 from ..kernels.jpeg import idct
+from ..kernels.resize import bands
 from .kernels import Kernels, c_struct
 
 _DECODE_THREADS, _RESIZE_THREADS = 128, 256
@@ -16,7 +17,7 @@ _MOST_GRID_ROWS = 65_535
 
 _SHARED_WITH_THE_CPU = {
     idct: ("MCU_SIZE", "FRACTION", "ROOT2_MINUS_1", "TWO_MINUS_1_848", "FRACTION_OF_1_082", "FRACTION_OF_2_613"),
-    resize: ("RED_CR", "GREEN_CB", "GREEN_CR", "BLUE_CB"),
+    bands: ("RED_CR", "GREEN_CB", "GREEN_CR", "BLUE_CB"),
     packed: ("MCU_BYTES", "SHORT_BITS", "LONG_BITS", "FIRST_LONG_CODE", "TABLE_ENTRIES", "SIZE_SHIFT", "RUN_SHIFT"),
 }
 _STRUCTS = {packed.FILTER: "Filter", packed.JOB: "Job"}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._extras import require
+from .._utils.extras import require
 from ..errors import MissingExtraError
 
 Argument = torch.Tensor | int | float | None

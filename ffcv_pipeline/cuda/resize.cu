@@ -1,6 +1,6 @@
-// From the planes of jpeg.cu, which comes before this file, to RGB images with the same bits as kernels/resize.py.
+// From the planes of jpeg.cu, which comes before this file, to RGB images with the same bits as kernels/resize/bands.py.
 //
-// kernels/filters.py explains the filters, and guarantees that their taps stay inside the planes. Values carry one
+// kernels/resize/filters.py explains the filters, and guarantees that their taps stay inside the planes. Values carry one
 // more bit of fraction than FRACTION after the first filter, and FRACTION after the second.
 
 // One output's share of a Filter: its first source pixel, and its shares.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -106,3 +107,14 @@ def pointers_in(field: BuiltinField, column: np.ndarray) -> np.ndarray:
 
 def faults_in(field: BuiltinField, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
     return field._faults(column, tables)
+
+
+def decoders_on_demand(module: str, exported: Sequence[str]) -> Callable[[str], Any]:
+    """A `__getattr__` by which a field's module offers its decoders. Writing has no use for the Numba they import."""
+
+    def find(name: str) -> Any:
+        if name not in exported:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return getattr(import_module(".decoders", __package__), name)
+
+    return find

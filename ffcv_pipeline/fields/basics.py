@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..format import Tables
-from ._lazy import decoders_on_demand
-from ._values import as_scalar
-from .base import BuiltinField, Field
+from .base import BuiltinField, Field, decoders_on_demand
+from .conversions import as_scalar
 
 if TYPE_CHECKING:
     from ..pipeline.operation import Operation

@@ -8,9 +8,8 @@ import numpy as np
 
 from ..format import Tables
 from ..format.layout import BYTES_METADATA
-from ._lazy import decoders_on_demand
-from ._values import as_array, as_bytes, cast
-from .base import BuiltinField, Field
+from .base import BuiltinField, Field, decoders_on_demand
+from .conversions import as_array, as_bytes, cast
 
 if TYPE_CHECKING:
     from ..pipeline.operation import Operation

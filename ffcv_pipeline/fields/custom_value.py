@@ -7,10 +7,10 @@ import torch
 
 from ..format import Tables
 from ..format.column import Column
+from ..pipeline.adapter import metadata_as_stored
 from ..pipeline.allocation_query import AllocationQuery
-from ..pipeline.by_file import metadata_as_stored
 from ..pipeline.state import State
-from ..storage import Region, memory_read
+from ..storage.region import Region, memory_read
 
 
 class CustomDecoder:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..format import Tables
-from ._lazy import decoders_on_demand
-from ._values import as_array
-from .base import Field
+from .base import Field, decoders_on_demand
 from .bytes import BytesField
+from .conversions import as_array
 
 if TYPE_CHECKING:
     from .decoders import BytesDecoder

@@ -10,8 +10,8 @@ from PIL import Image
 
 from ..errors import ConfigError
 from ..format import Tables, layout, masks
-from ._values import as_array, cast
 from .base import Field
+from .conversions import as_array, cast
 from .tied import Size, TiedField, pack_arguments, unpack_arguments
 
 if TYPE_CHECKING:

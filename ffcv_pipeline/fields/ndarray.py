@@ -12,9 +12,8 @@ from numpy.typing import DTypeLike
 
 from ..errors import ConfigError
 from ..format import Tables, array_arguments
-from ._lazy import decoders_on_demand
-from ._values import as_array, as_bytes, cast
-from .base import ARG_TYPE, BuiltinField, Field
+from .base import ARG_TYPE, BuiltinField, Field, decoders_on_demand
+from .conversions import as_array, as_bytes, cast
 
 if TYPE_CHECKING:
     import torch

@@ -10,10 +10,9 @@ import numpy as np
 from ..errors import ConfigError
 from ..format import Tables
 from ..format.layout import IMAGE_METADATA, MODE_JPEG, MODE_RAW
-from . import _image_encoding, sample_draw
-from ._lazy import decoders_on_demand
-from ._stored_image import read_image
-from .base import BuiltinField, Field
+from . import image_codec, sample_draw
+from .base import BuiltinField, Field, decoders_on_demand
+from .image_codec import read_image
 
 if TYPE_CHECKING:
     from ..pipeline.operation import Operation
@@ -95,12 +94,12 @@ class RGBImageField(BuiltinField):
         return IMAGE_METADATA.names or ()
 
     def _serialise(self, value: Any) -> tuple[tuple[int, int, int, int], np.ndarray]:
-        pixels = _image_encoding.shrink(_image_encoding.to_rgb(value), self.max_resolution)
+        pixels = image_codec.shrink(image_codec.to_rgb(value), self.max_resolution)
         height, width, _ = pixels.shape
         if max(height, width) > _LONGEST_SIDE:
             raise ValueError(f"{width} x {height} pixels is over {_LONGEST_SIDE:,} a side. Set a maximum resolution")
         if self._compresses(pixels):
-            return (MODE_JPEG, width, height, 0), _image_encoding.encode_jpeg(pixels, self.jpeg_quality)
+            return (MODE_JPEG, width, height, 0), image_codec.encode_jpeg(pixels, self.jpeg_quality)
         return (MODE_RAW, width, height, 0), pixels.reshape(-1)
 
     def _compresses(self, pixels: np.ndarray) -> bool:

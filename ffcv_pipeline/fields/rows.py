@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .._remarks import remark
+from .._utils.changes import remark
 from ..errors import ConfigError
 from ..format import Tables, layout
-from ._values import as_array, as_bytes, cast
 from .base import Field
+from .conversions import as_array, as_bytes, cast
 from .tied import Size, TiedField, pack_arguments, unpack_arguments
 
 if TYPE_CHECKING:

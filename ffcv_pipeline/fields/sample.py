@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._image_encoding import to_rgb
 from .base import BuiltinField
+from .image_codec import to_rgb
 from .tied import Size, TiedField
 
 

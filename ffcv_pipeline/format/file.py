@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._machine import naming_limits
-from .._urls import is_url
+from .._utils.machine import translate_resource_errors
 from ..errors import DatasetError, Error
-from ..remote import DiskCache, RemoteObject
+from ..storage.remote.cache import DiskCache
+from ..storage.remote.objects import RemoteObject
+from ..storage.remote.urls import is_url
 from .local_file import LocalFile
 
 REMEDY = "Copy or write the file again."
@@ -72,7 +73,9 @@ class File:
         try:
             array = np.empty(count, dtype)
         except MemoryError:
-            with naming_limits(f"reading {self.path}"):  # Entered only now, since most reads are small and many.
+            with translate_resource_errors(
+                f"reading {self.path}"
+            ):  # Entered only now, since most reads are small and many.
                 raise
         self.read_into(offset, array.reshape(-1).view(np.uint8))
         return array

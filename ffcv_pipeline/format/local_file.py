@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .._machine import naming_limits
+from .._utils.machine import translate_resource_errors
 from ..errors import DatasetError
 
 _FLAGS = os.O_RDONLY | os.O_NONBLOCK  # Opening a named pipe would otherwise wait.
@@ -22,7 +22,7 @@ class LocalFile:
 
     def __init__(self, name: str) -> None:
         self.name, self.absolute_path = name, os.path.abspath(name)
-        with naming_limits(f"opening {name}"):
+        with translate_resource_errors(f"opening {name}"):
             self.fd = os.open(name, _FLAGS)
         self._close = weakref.finalize(self, os.close, self.fd)
         self._close.atexit = False  # Loader threads may read until the very end.
@@ -71,7 +71,7 @@ class LocalFile:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[int]:
-    with naming_limits(f"opening {path}"):
+    with translate_resource_errors(f"opening {path}"):
         descriptor = os.open(path, _FLAGS)
     try:
         yield descriptor

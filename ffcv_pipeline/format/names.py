@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .._text import without_credentials
-from .._urls import is_url, open_url
+from .._utils.text import without_credentials
 from ..errors import DatasetError
-from ..remote.objects import retried
+from ..storage.remote.objects import retried
+from ..storage.remote.urls import is_url, open_url
 
 Name = str | os.PathLike[str]
 Names = Name | Sequence[Name]

@@ -1,8 +1,8 @@
 """Opening the files of a dataset."""
 
-from .._urls import is_url
-from ..remote import DiskCache
-from ..remote.requests import for_each
+from ..storage.remote.cache import DiskCache
+from ..storage.remote.requests import for_each
+from ..storage.remote.urls import is_url
 from . import names
 from .agreement import check_agreement, in_shard_order
 from .joined import JoinedTables

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._machine import naming_limits
-from .._urls import CONNECTIONS
+from .._utils.machine import translate_resource_errors
 from ..errors import DatasetError
-from ..remote import DiskCache, RemoteObject
-from ..remote.requests import for_each
+from ..storage.remote.cache import DiskCache
+from ..storage.remote.objects import RemoteObject
+from ..storage.remote.requests import for_each
+from ..storage.remote.urls import CONNECTIONS
 from . import allocations, layout
 from .extension import CHECKSUM, TRAILER, Description, Extension, checksum, checksum_of_pieces
 from .file import File
@@ -44,7 +45,7 @@ class Tables(File):
     def __init__(self, path: str | os.PathLike[str], cache: DiskCache | None = None) -> None:
         super().__init__(path, cache)
         self._landmarks: int | None = None
-        with naming_limits(f"opening {self.path}"):
+        with translate_resource_errors(f"opening {self.path}"):
             self._read_tables()
             if not self.is_remote:
                 self._landmarks = self._read_landmarks()

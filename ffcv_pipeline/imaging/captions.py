@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .._text import printable
+from .._utils.text import printable
 
 HEIGHT = 20
 _SIZE, _BASELINE = 13, 15

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageFile
 
-from .._limits import shortage
-from .._remarks import remark
+from .._utils.changes import remark
+from .._utils.limits import shortage
 from ..format import jpeg_header
 from . import depth, opencv, pillow, unreadable
 

@@ -7,7 +7,7 @@ picture, and otherwise one that fits the image's own values. Each way has its ow
 
 import numpy as np
 
-from .._remarks import remark
+from .._utils.changes import remark
 
 HIGH_BITS = "Kept the highest 8 bits of deeper pixels"
 DARKEST_PICTURE = 16  # An image whose brightest pixel is below this looks black.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from .._limits import shortage
+from .._utils.limits import shortage
 
 LONGEST_JPEG_SIDE = 65500  # libjpeg's limit
 _MCUS_BETWEEN_RESTARTS = 1  # What lets the loader decode only the blocks under a crop.

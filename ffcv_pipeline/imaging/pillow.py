@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from PIL import ExifTags, Image
 
-from .._remarks import remark
+from .._utils.changes import remark
 from .depth import to_8_bits
 
 TRANSPARENCY = "Dropped transparency, which shows whatever colour lay under it"

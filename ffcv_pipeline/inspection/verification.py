@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from .._machine import usable_cores
-from .._progress import Progress
-from .._urls import CONNECTIONS
+from .._utils.machine import usable_cores
+from .._utils.progress import Progress
 from ..errors import DatasetError
 from ..fields import JSONField, RGBImageField
 from ..fields.base import deserialise
@@ -18,6 +17,7 @@ from ..format.extension import checksum
 from ..format.names import Names
 from ..imaging.opencv import complaints
 from ..reader import Reader
+from ..storage.remote.urls import CONNECTIONS
 from .opening import open_dataset
 
 _BYTES_A_READ = 1 << 23

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._jit import Span, carve, clear, copy, inline, routine, span_at
-from .filters import build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .jpeg.idct import MCU_SIZE, McuRange, Planes
 from .jpeg.region import decode_region
-from .resize import carve_band, resize_planes, resize_rgb
+from .resize.bands import carve_band, resize_planes, resize_rgb
+from .resize.filters import build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .sample import DONE, UNSUPPORTED, Image, sample_kernel
 
 VALUE = np.dtype([("address", np.int64), ("size", np.int64)], align=True)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._jit import Span, carve, copy, inline, routine, span_at
+from .augment.regions import copy_window
 from .decode import STORED_IMAGE, decode_under, resize_jpeg, resize_raw
-from .filters import build_filter, carve_filter, choose_kind
-from .regions import copy_window
-from .resize import carve_band, resize_grey
+from .resize.bands import carve_band, resize_grey
+from .resize.filters import build_filter, carve_filter, choose_kind
 from .sample import DONE, Image, sample_kernel
 
 # The crop is resized to this size, and the target is a window of that, as in `regions.cut_window`.

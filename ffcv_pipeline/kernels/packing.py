@@ -14,7 +14,6 @@ import numpy as np
 from .._jit import Span, address_of, carve, clear, copy, inline, record_at, routine, span_at, view
 from .._jit.system import call, fetch_add
 from .decode import NARROWEST_JPEG, STORED_IMAGE, mcus_under
-from .filters import Filter, build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .jpeg.header import COMPONENTS, Header, carve_header, parse_header
 from .jpeg.idct import MCU_SIZE
 from .jpeg.segments import SPARE_STARTS, find_segments, follows_its_marker
@@ -32,6 +31,7 @@ from .packed import (
     SPARE,
     USED,
 )
+from .resize.filters import Filter, build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .sample import DONE, STEP, UNSUPPORTED, WORKSPACE, Image, sample_kernel
 
 # It starts as a STORED_IMAGE does, so the CPU's decoder can read the same record, which lies at `own_address`.

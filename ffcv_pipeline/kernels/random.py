@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._jit import inline, native, span_at
-from .bits import top_bits, wrapping_add
+from .simd.bits import top_bits, wrapping_add
 
 _GOLDEN_GAMMA, _FIRST_FACTOR, _SECOND_FACTOR = (
     word - (1 << 64) for word in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)

@@ -1,6 +1,6 @@
 """The loader."""
 
-from ._stats import Stats
+from .engine.epoch import Stats
 from .loader import Loader
 from .ordering import OrderOption
 

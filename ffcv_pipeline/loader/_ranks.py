@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._machine import usable_cores
+from .._utils.machine import usable_cores
 from ..errors import ConfigError
 from ..pipeline.arguments import whole_number
 

@@ -2,9 +2,9 @@
 
 import warnings
 
-from .._machine import available_memory
+from .._utils.machine import available_memory
 from ..traversal_order import Random, RepeatedAugmentation
-from ._schedule import Schedule
+from .schedule import Schedule
 from .spec import LoaderSpec
 
 

@@ -11,8 +11,8 @@ import torch
 from ..errors import PipelineError
 from ..fields import RGBImageField
 from ..fields.decoders import GeometryDecoder, SimpleRGBImageDecoder
+from ..fields.decoders.images import WindowDecoder
 from ..fields.tied import TiedField
-from ..fields.window_decoder import WindowDecoder
 from ..pipeline import Operation, PipelineSpec, dtypes
 from ..pipeline.stage import Stage
 from ..reader import Reader

@@ -18,14 +18,13 @@ from ..reader import Reader
 from . import _ranks, _settings, _warnings
 from ._ordered import Ordered
 from ._sampler import Sampler
-from ._stats import Stats
-from .epoch import Batches, run_epoch
+from .engine.epoch import Batches, Stats, run_epoch
+from .engine.resources import Resources
 from .epoch_iterator import EpochIterator
 from .graph import Graph, Pipeline
 from .ordering import ORDER_MAP, ORDER_TYPE, Ordering, OrderOption, OwnOrdering, is_shared
 from .plan import Plan, make_plan
 from .position import Position, require_same, restore
-from .resources import Resources
 from .spec import LoaderSpec
 
 __all__ = ["DEFAULT_OS_CACHE", "ORDER_MAP", "ORDER_TYPE", "Loader", "OrderOption"]

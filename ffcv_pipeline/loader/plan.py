@@ -5,7 +5,7 @@ thread runs the stages that need the whole batch. Views that only outputs follow
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,9 +17,9 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..pipeline import State, adapter
 from ..pipeline.adapter import GeneratedCode
-from ..pipeline.geometry import SizesDiffer
-from ._following import trail_of
-from .gpu_decoding import move_decoders
+from ..pipeline.geometry import SizesDiffer, Trail
+from ..pipeline.steps import Step
+from .gpu.placement import move_decoders
 from .graph import Placement
 from .node import Node
 from .spec import LoaderSpec
@@ -165,3 +165,18 @@ def _pin(node: Node | None, device: torch.device) -> None:
 
 def _only_views_from(node: Node) -> bool:
     return node.is_view and all(_only_views_from(child) for child in node.children)
+
+
+def trail_of(image: Column, pipeline: Sequence[tuple[Placement, Step]]) -> Trail:
+    for placement, step in pipeline:
+        if step.hides_motion:
+            raise PipelineError(f"it cannot follow {placement}, which {step.hides_motion}")
+    motions = [(placement, step.motion) for placement, step in pipeline if step.motion]
+    if pipeline and not pipeline[0][1].motion:
+        raise PipelineError(f"it cannot follow {pipeline[0][0]}, which does not say what part of the image it decodes")
+    return Trail(
+        image,
+        tuple((placement.key, motion) for placement, motion in motions),
+        repeats_pixels=next((str(placement) for placement, motion in motions if motion.repeats_pixels), None),
+        runs_user_code=any(step.runs_user_code and step.motion for _, step in pipeline),
+    )

@@ -9,9 +9,9 @@ from ..errors import ConfigError
 from ..pipeline.arguments import whole_number
 from ..reader import Reader
 from ..traversal_order import Sequential
-from ._schedule import Schedule
 from .graph import Graph
 from .ordering import Ordering, SharedOrdering
+from .schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False)

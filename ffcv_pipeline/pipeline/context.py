@@ -17,7 +17,7 @@ from .program import Program
 if TYPE_CHECKING:
     from ..cuda import Transfers
     from ..format import Tables
-    from ..storage import Region
+    from ..storage.region import Region
 
 
 class Host:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ConfigError
-from ..kernels import filters
 from ..kernels.random import fill_crops, random_crop
+from ..kernels.resize import filters
 from .draws import Draws
 
 Crops = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

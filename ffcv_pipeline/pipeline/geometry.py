@@ -12,8 +12,8 @@ import numpy as np
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels.maps import MAP, MATRIX
-from ..kernels.regions import CONSTANT
+from ..kernels.annotations.maps import MAP, MATRIX
+from ..kernels.augment.regions import CONSTANT
 from .context import Context
 
 Size = Sequence[Any]  # A height and a width, each one number or one for each sample.

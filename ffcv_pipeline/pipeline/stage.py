@@ -17,9 +17,9 @@ import numpy as np
 
 from ..format.column import Column
 from .allocation_query import Allocation, AllocationQuery
+from .compiler import seed_numba
 from .context import Context
 from .draws import Draws
-from .numba_state import seed_numba
 from .operation import Operation
 from .state import State
 from .steps import BatchStep, Step

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import Error
-from ..loader.epoch import run_epoch
-from ..loader.gpu_decoding import is_packing
+from ..loader.engine.epoch import run_epoch
+from ..loader.engine.resources import Resources
+from ..loader.gpu.placement import is_packing
 from ..loader.position import Position
-from ..loader.resources import Resources
 from ..pipeline.context import Context
 from ..pipeline.steps import Draw
 from .rates import Trial, rate_with_workers

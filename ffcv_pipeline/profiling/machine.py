@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from numba.core.registry import cpu_target
 
-from .._machine import available_memory, usable_cores
+from .._utils.machine import available_memory, usable_cores
 from .report import Machine
 
 

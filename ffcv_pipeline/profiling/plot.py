@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from .._extras import require
-from .._text import printable
+from .._utils.extras import require
+from .._utils.text import printable
 from .report import Report
 
 # The names of fields and stages are the user's, and a `$` or `_` in them is not mathematics.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from .._progress import Progress
+from .._utils.progress import Progress
 from ..errors import ConfigError
 from ..fields import RGBImageField
 from ..inspection.summary import describe_field

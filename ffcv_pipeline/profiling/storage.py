@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from .._urls import CONNECTIONS
 from ..format import Tables
 from ..format.local_file import LocalFile
-from ..remote import RemoteObject
-from ..remote.requests import REQUEST_SIZE
+from ..storage.remote.objects import RemoteObject
+from ..storage.remote.requests import REQUEST_SIZE
+from ..storage.remote.urls import CONNECTIONS
 from .report import Storage
 
 _BLOCK = 4096  # Direct reads must be aligned to the device's block, which is at most this.

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from .._text import printable
+from .._utils.text import printable
 
 
 def describe(report: Any) -> str:

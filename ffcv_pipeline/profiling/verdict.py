@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._urls import is_url
+from ..storage.remote.urls import is_url
 from .report import Decoding, Report, StageTime
 
 _CACHED_ENOUGH = 0.95

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._extras import require
-from .._remarks import remark
+from .._utils.changes import remark
+from .._utils.extras import require
 from ..errors import ConfigError, DatasetError
 from ..fields import BoxesField, KeypointsField, MaskField
 from ..writer.chunk import SampleError

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._limits import shortage
-from .._remarks import collecting, remark
+from .._utils.changes import collecting, remark
+from .._utils.limits import shortage
 from ..imaging import pillow
 from ..imaging.decoding import UnreadableImage, decode_image, orientation_of
 from ..writer.chunk import SampleError

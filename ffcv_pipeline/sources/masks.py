@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._limits import shortage
+from .._utils.limits import shortage
 from ..errors import ConfigError, DatasetError
 from ..fields import MaskField
 from ..imaging.decoding import opened

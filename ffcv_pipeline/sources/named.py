@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._progress import Progress
+from .._utils.progress import Progress
 from ..errors import DatasetError
 from . import folders, gaps, mixing, names
 from .gzip_index import GzipReader, Point

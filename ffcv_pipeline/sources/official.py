@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._remarks import RemarkCounts
+from .._utils.changes import RemarkCounts
 from ..errors import DatasetError
 from . import names
 from .listing import Classes, Listing, Split

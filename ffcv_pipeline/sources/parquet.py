@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._extras import require
+from .._utils.extras import require
 from ..errors import DatasetError
 from . import columns, gaps, mixing, names, numbered
 from .listing import Content, Extent, Images, Listing, Split

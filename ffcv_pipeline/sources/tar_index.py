@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._progress import Progress
-from .._remarks import RemarkCounts
+from .._utils.changes import RemarkCounts
+from .._utils.progress import Progress
 from ..errors import DatasetError
 from ..writer.pool import Pool
 from . import gzip_index, names, tar_members

@@ -4,7 +4,7 @@ import os
 import tarfile
 from typing import Any, NamedTuple
 
-from .._remarks import RemarkCounts
+from .._utils.changes import RemarkCounts
 from ..errors import DatasetError
 from . import names
 from .listing import DANGLING

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from .._extras import require
+from .._utils.extras import require
 from ..errors import DatasetError
 from . import names, text
 from .delimited import Delimited, plain

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._remarks import RemarkCounts
+from .._utils.changes import RemarkCounts
 from ..errors import ConfigError, DatasetError
 from . import columns, gaps, names, numbered, text
 from .listing import Listing, Split

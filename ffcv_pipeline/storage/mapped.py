@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .._machine import naming_limits
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError, DatasetError, Error
 from ..format import Tables
 from ..format.local_file import LocalFile
@@ -85,7 +85,7 @@ class MappedFiles(LocalFiles):
 @contextmanager
 def _explaining(tables: Tables) -> Iterator[None]:
     try:
-        with naming_limits(f"mapping the {tables.size:,} bytes of {tables.path}", _REMEDY):
+        with translate_resource_errors(f"mapping the {tables.size:,} bytes of {tables.path}", _REMEDY):
             yield
     except OSError as error:
         if isinstance(error, Error) or error.errno != errno.ENODEV:

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from .._machine import naming_limits
+from .._utils.machine import translate_resource_errors
 from ..format import Tables
 from .local import LocalFiles
 from .mapped import MappedFiles
@@ -61,7 +61,7 @@ class Store(ABC):
                 previous = threads.pop() if threads else None
                 arguments = ([batch.ids for batch in window], previous, future, stop)
                 threads.append(threading.Thread(target=self._load, args=arguments, name="ffcv-read", daemon=True))
-                with naming_limits(f"reading {self._tables.path}"):
+                with translate_resource_errors(f"reading {self._tables.path}"):
                     threads[0].start()
             return future
 
@@ -105,7 +105,7 @@ class Store(ABC):
         try:
             if previous:
                 previous.join()
-            with naming_limits(f"reading {self._tables.path}", self._remedy):
+            with translate_resource_errors(f"reading {self._tables.path}", self._remedy):
                 future.set_result(self._read(np.concatenate(ids), stop))
         except BaseException as error:
             future.set_exception(error)

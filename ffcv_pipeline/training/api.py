@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from .._machine import naming_limits
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError
 from . import advice, loop
 from .config import GIVEN, Config
@@ -48,7 +48,7 @@ def train(
         given.append(Assignment("model.arch", type(model).__name__ + GIVEN, "train"))
     settled = with_model_defaults(build_config(given), model)
     try:
-        with handlers_restored(), naming_limits("training"):
+        with handlers_restored(), translate_resource_errors("training"):
             if ranks := ranks_to_start(settled):
                 run = run_job(settled, ranks, model, on_epoch)
             else:

@@ -13,8 +13,8 @@ import torch
 import torchvision
 from torch import nn
 
-from .._extras import require
-from .._machine import naming_limits
+from .._utils.extras import require
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError, Error
 from . import schedules
 from .config import GIVEN, TIMM, Config, is_own_code
@@ -80,7 +80,7 @@ def timm_description(arch: str) -> dict[str, Any]:
 def pretrained_timm_model(arch: str, num_classes: int, arguments: Mapping[str, Any]) -> tuple[nn.Module, int]:
     """The model, and the number of classes that its weights have. With any other number, its head is new."""
     try:
-        with naming_limits(f"loading the weights of {arch}"):
+        with translate_resource_errors(f"loading the weights of {arch}"):
             model = _timm().create_model(arch.removeprefix(TIMM), pretrained=True, num_classes=num_classes, **arguments)
     except Error:
         raise

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from .._machine import naming_limits
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError, ResourceError
 from .config import Config, is_free
 from .messages import first_line, warn
@@ -51,7 +51,7 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
 def _read(path: Path) -> Checkpoint | None:
     """None only if the bytes are shown to be damaged. Any other failure may be gone at the next attempt."""
     try:
-        with naming_limits(f"loading {path}", "The file is left as it is."), path.open("rb") as file:
+        with translate_resource_errors(f"loading {path}", "The file is left as it is."), path.open("rb") as file:
             if not _is_whole(file):
                 return None
             file.seek(0)

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 import yaml
 from pydantic import ValidationError
 
-from .._text import without_credentials
+from .._utils.text import without_credentials
 from ..errors import ConfigError
 from . import model_arguments
 from .config import KEYS, Config

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._text import without_credentials
+from .._utils.text import without_credentials
 from ..errors import ConfigError, DatasetError
 from ..fields import IntField, RGBImageField
 from ..loader import OrderOption

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .._display import Display
-from .._machine import naming_limits
+from .._utils.display import Display
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError
 from . import advice
 from .architectures import check_model
@@ -61,7 +61,7 @@ def evaluate(config: Config, command: Sequence[str], *, as_json: bool, csv_path:
     """Report the scores, and return the exit status. Any ranks are started with the arguments in `command`."""
     if csv_path:
         check_csv_path(csv_path)
-    with handlers_restored(), naming_limits("validating"):
+    with handlers_restored(), translate_resource_errors("validating"):
         if count := ranks_to_start(config):
             return start_ranks(config, count, ["-m", "ffcv_pipeline", *command])
         try:

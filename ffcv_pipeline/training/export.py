@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._extras import require
+from .._utils.extras import require
 from ..errors import ConfigError, Error
 from .architectures import build_model
 from .messages import first_line, say, warn

@@ -23,8 +23,8 @@ import torch
 from torch import nn
 
 from .. import errors
-from .._display import Display
-from .._machine import naming_limits
+from .._utils.display import Display
+from .._utils.machine import translate_resource_errors
 from . import advice, loop
 from .architectures import import_factory
 from .config import Config
@@ -124,7 +124,7 @@ def _be_rank(scratch: Path, config: Config) -> int:
     vars(sys.modules["__main__"]).update(in_main)
     advice.review_config(config)
     try:
-        with naming_limits("training"):
+        with translate_resource_errors("training"):
             run = loop.train(config, model, send)
     except Stopped as stopped:
         return stopped.exit_status

@@ -14,7 +14,7 @@ from types import FrameType
 import torch.distributed as dist
 import yaml
 
-from .._machine import naming_limits, usable_cores
+from .._utils.machine import translate_resource_errors, usable_cores
 from ..errors import ConfigError, Error
 from . import advice, slurm
 from .config import Config
@@ -32,7 +32,7 @@ _SECONDS_TO_STOP = 120  # For the ranks to finish a step and save. Before torch 
 
 def run(config: Config, *, dry: bool = False) -> int:
     """Do what `config` says, and return the exit status."""
-    with handlers_restored(), naming_limits("training"):
+    with handlers_restored(), translate_resource_errors("training"):
         return _run(config, dry)
 
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .._extras import install_command
+from .._utils.extras import install_command
 from .events import EventFile
 from .messages import first_line, say, warn
 from .plot import PLOT, draw_plot

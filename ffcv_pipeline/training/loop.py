@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from torch import nn
 
-from .._progress import Progress
+from .._utils.progress import Progress
 from ..errors import Error
 from . import advice, schedules
 from .checkpoints import existing_checkpoints

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from .._display import Display
-from .._text import printable, without_credentials
+from .._utils.display import Display
+from .._utils.text import printable, without_credentials
 
 
 def say(text: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from .._machine import naming_limits, usable_cores
+from .._utils.machine import translate_resource_errors, usable_cores
 from ..errors import ConfigError, Error
 from .messages import first_line, under_launcher
 
@@ -41,7 +41,7 @@ class Ranks:
         """Rank 0's value."""
         box = [value]
         if self.count > 1:
-            with naming_limits("passing the checkpoint or the run's name between ranks"):
+            with translate_resource_errors("passing the checkpoint or the run's name between ranks"):
                 dist.broadcast_object_list(box)
         return box[0]
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from .._machine import naming_limits
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError, WriteError
 from .config import Config
 
@@ -91,6 +91,6 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_tensors(path: Path, value: Any, *, keep_old_as: Path | None = None) -> None:
     buffer = io.BytesIO()  # Writing a file itself, torch reports a full disk as "unexpected pos".
-    with naming_limits(f"saving {path}", "What was there before is intact."):
+    with translate_resource_errors(f"saving {path}", "What was there before is intact."):
         torch.save(value, buffer)
     write_atomically(path, buffer.getbuffer(), keep_old_as=keep_old_as)

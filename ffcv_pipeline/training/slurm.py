@@ -10,7 +10,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from .._machine import usable_cores
+from .._utils.machine import usable_cores
 from ..errors import ConfigError
 from .config import Config, is_free
 from .messages import first_line, under_launcher, warn

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._progress import Progress
+from .._utils.progress import Progress
 from ..loader import Loader
 from .learner import Predictor
 from .ranks import Ranks

@@ -11,8 +11,8 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from .._extras import require
-from .._machine import naming_limits
+from .._utils.extras import require
+from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError, ResourceError
 from .architectures import build_model, pretrained_timm_model
 from .config import TIMM, Config, is_own_code, is_torchvision
@@ -58,7 +58,7 @@ def read_weights(path: Path) -> Weights:
         raise ConfigError(f"There is no file of weights at {path}. {hint}")
     safetensors = path.suffix == ".safetensors" and require("safetensors.torch", "hub", "Reading safetensors")
     try:
-        with naming_limits(f"loading {path}"), warnings.catch_warnings(action="ignore"):
+        with translate_resource_errors(f"loading {path}"), warnings.catch_warnings(action="ignore"):
             saved = safetensors.load_file(path) if safetensors else torch.load(path, "cpu", weights_only=True)
     except (PermissionError, ResourceError):
         raise
@@ -101,7 +101,7 @@ def _from_torchvision(arch: str) -> Weights:
     published = torchvision.models.get_model_weights(arch)
     chosen = getattr(published, "IMAGENET1K_V1", published.DEFAULT)
     try:
-        with naming_limits(f"loading {chosen.url}"):
+        with translate_resource_errors(f"loading {chosen.url}"):
             return chosen.get_state_dict(progress=False, check_hash=True, weights_only=True)
     except ResourceError:
         raise

@@ -10,16 +10,12 @@ import numpy as np
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels.blend import mix
+from ..kernels.augment.blend import mix
 from ..pipeline import State
 from ..pipeline.context import Context
 from ..pipeline.draws import Draws
-from ..pipeline.requirements import (
-    require_array,
-    require_image,
-    require_numbers,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_array, require_image, require_numbers
 from ..pipeline.steps import BatchStep, KernelStep, Step
 
 # A label half that knows of no image takes the box's share from an image so large that rounding does not matter.

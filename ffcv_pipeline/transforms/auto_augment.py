@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..format.column import Column
-from ..kernels import augment, colour
+from ..kernels.augment import colour, policy
 from ..pipeline import State, arguments, fills, geometry
 from ..pipeline.context import Context
 from ..pipeline.draws import Draws
-from ..pipeline.requirements import (
-    require_image,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 from . import _operations
 
@@ -60,19 +58,19 @@ def _amounts(limits: _Limits, bins: int) -> dict[int, np.ndarray]:
 
     return {
         colour.IDENTITY: ramp(0),
-        augment.SHEAR_X: ramp(limits.shear),
-        augment.SHEAR_Y: ramp(limits.shear),
-        augment.TRANSLATE_X: np.outer((1, -1), np.trunc(_spaced(0, limits.shift_across, bins))),
-        augment.TRANSLATE_Y: np.outer((1, -1), np.trunc(_spaced(0, limits.shift_down, bins))),
-        augment.ROTATE: ramp(limits.degrees),
+        policy.SHEAR_X: ramp(limits.shear),
+        policy.SHEAR_Y: ramp(limits.shear),
+        policy.TRANSLATE_X: np.outer((1, -1), np.trunc(_spaced(0, limits.shift_across, bins))),
+        policy.TRANSLATE_Y: np.outer((1, -1), np.trunc(_spaced(0, limits.shift_down, bins))),
+        policy.ROTATE: ramp(limits.degrees),
         colour.BRIGHTNESS: 1 + ramp(limits.factor),
         colour.SATURATION: 1 + ramp(limits.factor),
         colour.CONTRAST: 1 + ramp(limits.factor),
-        augment.SHARPNESS: 1 + ramp(limits.factor),
-        augment.POSTERIZE: np.rint(8 - ramp(limits.bits_lost, (1, 1))),
+        policy.SHARPNESS: 1 + ramp(limits.factor),
+        policy.POSTERIZE: np.rint(8 - ramp(limits.bits_lost, (1, 1))),
         colour.SOLARIZE: np.outer((255, 255), _spaced(1, 0, bins)),
-        augment.AUTOCONTRAST: ramp(0),
-        augment.EQUALIZE: ramp(0),
+        policy.AUTOCONTRAST: ramp(0),
+        policy.EQUALIZE: ramp(0),
     }
 
 
@@ -118,14 +116,14 @@ class _Policy(Stage):
             return _operations.fill(parameters, *choose(context.draws))
 
         motion = geometry.Motion(lambda context: geometry.warps(size, _affines(*choose(context.draws), size)), size)
-        return KernelStep(state, augment.augment, draw, motion=motion)
+        return KernelStep(state, policy.augment, draw, motion=motion)
 
 
 def _affines(operations: np.ndarray, amounts: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The matrix that takes a point of the input to the output. It is the inverse of what the kernel samples with."""
     shear_x, shear_y, shift_x, shift_y, degrees = (
         np.where(operations == operation, amounts, 0)
-        for operation in (augment.SHEAR_X, augment.SHEAR_Y, augment.TRANSLATE_X, augment.TRANSLATE_Y, augment.ROTATE)
+        for operation in (policy.SHEAR_X, policy.SHEAR_Y, policy.TRANSLATE_X, policy.TRANSLATE_Y, policy.ROTATE)
     )
     cos, sin, zero, (y, x) = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), 0 * amounts, np.divide(size, 2)
     across = cos, sin - shear_x, shift_x + (x - cos * x - sin * y)

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..format.column import Column
-from ..kernels.blur import blur
+from ..kernels.augment.blur import blur
 from ..pipeline import State, arguments
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    require_image,
-    require_uint8,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image, require_uint8
 from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["GaussianBlur"]

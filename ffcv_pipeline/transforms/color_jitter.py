@@ -9,14 +9,11 @@ import numpy as np
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels import colour
+from ..kernels.augment import colour
 from ..pipeline import State, arguments
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    require_image,
-    require_numbers,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image, require_numbers
 from ..pipeline.steps import BatchStep, KernelStep, Step
 from . import _operations
 

@@ -8,14 +8,12 @@ from numpy.typing import ArrayLike
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels import regions
+from ..kernels.augment import regions
 from ..pipeline import Draws, State, arguments, fills, geometry
 from ..pipeline.context import Context
 from ..pipeline.crops import RandomWindow
-from ..pipeline.requirements import (
-    require_image,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["RandomCrop"]

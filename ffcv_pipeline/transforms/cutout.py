@@ -5,11 +5,11 @@ from numpy.typing import ArrayLike
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels.regions import erase
+from ..kernels.augment.regions import erase
 from ..pipeline import State, arguments, fills
 from ..pipeline.context import Context
-from ..pipeline.requirements import require_image
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["Cutout"]

@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..format.column import Column
-from ..kernels.regions import erase
+from ..kernels.augment.regions import erase
 from ..pipeline import State, arguments, fills
 from ..pipeline.context import Context
 from ..pipeline.draws import generator
-from ..pipeline.requirements import (
-    require_image,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["RandomErasing"]

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..format.column import Column
-from ..kernels.pixels import mirror
-from ..kernels.regions import flip_rows
+from ..kernels.augment.pixels import mirror
+from ..kernels.augment.regions import flip_rows
 from ..kernels.sample import SampleKernel
 from ..pipeline import State, arguments, geometry
 from ..pipeline.context import Context
-from ..pipeline.requirements import require_image
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["RandomHorizontalFlip", "RandomVerticalFlip"]

@@ -8,8 +8,8 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..pipeline import State
 from ..pipeline.context import Context
-from ..pipeline.requirements import require_tensor
 from ..pipeline.stage import Stage, running_user_code
+from ..pipeline.state import require_tensor
 from ..pipeline.steps import BatchStep, Step
 from . import _pitfalls
 

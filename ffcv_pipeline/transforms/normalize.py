@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 from ..cuda import normalize
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels.pixels import look_up
+from ..kernels.augment.pixels import look_up
 from ..pipeline import State, dtypes
 from ..pipeline.arguments import refuse, warn_of_unit_scale
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    is_tensor,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import is_tensor
 from ..pipeline.steps import BatchStep, KernelStep, Step
 
 __all__ = ["NormalizeImage"]

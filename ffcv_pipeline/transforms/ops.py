@@ -11,11 +11,8 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..pipeline import State, dtypes
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    is_tensor,
-    require_tensor,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import is_tensor, require_tensor
 from ..pipeline.steps import BatchStep, Step
 
 __all__ = ["Convert", "ToDevice", "ToTensor", "ToTorchImage", "View"]

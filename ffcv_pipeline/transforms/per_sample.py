@@ -12,8 +12,8 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..pipeline import State, arguments
 from ..pipeline.context import Context
-from ..pipeline.requirements import require_tensor
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_tensor
 from ..pipeline.steps import BatchStep, Step
 from . import _pitfalls
 from ._keyed_randomness import PythonGenerators, TorchGenerators

@@ -8,14 +8,11 @@ from numpy.typing import ArrayLike
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..kernels.blend import overlay
+from ..kernels.augment.blend import overlay
 from ..pipeline import State, arguments
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    require_image,
-    require_numbers,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image, require_numbers
 from ..pipeline.steps import BatchStep, KernelStep, Step
 from . import _chosen
 

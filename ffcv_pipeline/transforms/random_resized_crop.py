@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..format.column import Column
+from ..kernels.augment.pixels import mirror
 from ..kernels.decode import resize_crop
-from ..kernels.pixels import mirror
 from ..pipeline import State, arguments, crops, geometry
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    require_image,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["RandomResizedCrop"]

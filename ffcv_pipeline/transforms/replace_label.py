@@ -9,10 +9,8 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..pipeline import State, arguments
 from ..pipeline.context import Context
-from ..pipeline.requirements import (
-    require_array,
-)
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_array
 from ..pipeline.steps import BatchStep, Step
 from . import _chosen
 

@@ -3,10 +3,10 @@
 from numpy.typing import ArrayLike
 
 from ..format.column import Column
-from ..kernels.regions import CONSTANT
+from ..kernels.augment.regions import CONSTANT
 from ..pipeline import State, arguments, fills
-from ..pipeline.requirements import require_image
 from ..pipeline.stage import Stage
+from ..pipeline.state import require_image
 from ..pipeline.steps import Step
 from .crop import cutting
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._limits import shortage
+from .._utils.limits import shortage
 from ..fields import sample_draw
 from ..fields.sample import FieldError, serialise_sample
 from ..format import layout

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._limits import shortage
-from .._machine import usable_cores
-from .._progress import Progress
-from .._remarks import RemarkCounts
-from .._text import printable
+from .._utils.changes import RemarkCounts
+from .._utils.limits import shortage
+from .._utils.machine import usable_cores
+from .._utils.progress import Progress
+from .._utils.text import printable
 from ..errors import ConfigError, WriteError
 from ..fields import Field, RGBImageField
 from ..format import layout

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._progress import Progress
-from .._remarks import RemarkCounts, collecting
+from .._utils.changes import RemarkCounts, collecting
+from .._utils.progress import Progress
 from ..errors import WriteError
 from ..format.extension import Description
 from .assembler import Assembler, Placement

@@ -11,11 +11,11 @@ from typing import Self
 
 import xxhash
 
-from .._progress import Progress
-from .._text import without_credentials
-from .._urls import explained, is_transient, is_url, open_url
+from .._utils.progress import Progress
+from .._utils.text import without_credentials
 from ..errors import ConfigError, WriteError
 from ..format import layout
+from ..storage.remote.urls import explained, is_transient, is_url, open_url
 from .partial_file import PartialFile
 from .replacing import check_head, check_replaceable, is_named_as_a_dataset
 

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from .._limits import shortage
-from .._machine import available_memory
+from .._utils.limits import shortage
+from .._utils.machine import available_memory
 from ..errors import WriteError
 from .replacing import check_replaceable
 

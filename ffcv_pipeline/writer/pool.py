@@ -20,7 +20,7 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
-from .._limits import memory_limit, shortage
+from .._utils.limits import memory_limit, shortage
 from ..errors import Error, WriteError
 
 _PR_SET_PDEATHSIG = 1

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._remarks import remark
+from .._utils.changes import remark
 from ..errors import ConfigError
 from ..fields import Field, FloatField, IntField, RGBImageField
 from ..fields.base import BuiltinField

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from .._extras import require
-from .._progress import Progress
-from .._remarks import RemarkCounts, collecting
-from .._text import without_credentials
+from .._utils.changes import RemarkCounts, collecting
+from .._utils.extras import require
+from .._utils.progress import Progress
+from .._utils.text import without_credentials
 from ..errors import WriteError
 from .assembler import Assembler
 from .chunk import ChunkEncoder, SampleError

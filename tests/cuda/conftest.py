@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ffcv_pipeline.cuda import normalization
-from ffcv_pipeline.loader import gpu_check
+from ffcv_pipeline.loader.gpu import check
 from tests.cuda import tensors
 from tests.cuda.host import COMPILER, run_layers_on_host
 from tests.cuda.host_cupy import HostCupy, use_as_cupy
@@ -15,10 +15,10 @@ def new_process(monkeypatch):
     for name in ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"):
         monkeypatch.delenv(name, raising=False)
     normalization.FIRST_USE.forget()
-    gpu_check.FIRST_USE.forget()
+    check.FIRST_USE.forget()
     yield
     normalization.FIRST_USE.forget()
-    gpu_check.FIRST_USE.forget()
+    check.FIRST_USE.forget()
     normalization._uploaded.cache_clear()
 
 

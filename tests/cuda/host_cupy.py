@@ -6,7 +6,7 @@ import importlib
 import threading
 from types import SimpleNamespace
 
-from ffcv_pipeline import _extras
+from ffcv_pipeline._utils import extras
 from tests.cuda.host import compile_for_host, launch_on_host
 
 
@@ -18,7 +18,7 @@ def use_as_cupy(monkeypatch, stand_in):
             raise ModuleNotFoundError("No module named 'cupy'")
         return stand_in if name == "cupy" else importlib.import_module(name)
 
-    monkeypatch.setattr(_extras, "import_module", import_module)
+    monkeypatch.setattr(extras, "import_module", import_module)
 
 
 class HostCupy:

@@ -6,7 +6,7 @@ from ffcv_pipeline import Loader
 from ffcv_pipeline.fields.decoders import GeometryDecoder, RandomResizedCropRGBImageDecoder, ResizeRGBImageDecoder
 from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.transforms import RandomHorizontalFlip, ToDevice, ToTensor
-from tests.annotated import write_annotated
+from tests.support.annotated import write_annotated
 
 
 def test_the_batches_are_those_of_the_cpu(gpu, kernel, pictures, tmp_path):

@@ -10,16 +10,17 @@ import torch
 
 from ffcv_pipeline.cuda import decoding
 from ffcv_pipeline.cuda.kernels import Kernels
-from ffcv_pipeline.kernels import filters, packed
+from ffcv_pipeline.kernels import packed
 from ffcv_pipeline.kernels.decode import STORED_IMAGE
-from ffcv_pipeline.loader import gpu_check, packing
+from ffcv_pipeline.kernels.resize import filters
+from ffcv_pipeline.loader.gpu import check, packing
 from tests.cuda import sanitized
 from tests.cuda.host import run_kernels_on_host, watch_launches
 from tests.cuda.nvrtc import ARCHITECTURES, compile_for_gpu
 from tests.kernels.fuzz_jpeg import damage
 from tests.kernels.test_fill_bytes import filled
-from tests.pictures import picture
-from tests.stored import encode
+from tests.support.pictures import picture
+from tests.support.stored import encode
 
 REAL = pytest.param("real", marks=pytest.mark.gpu)
 
@@ -75,11 +76,11 @@ def random_record(random, data, size):
 
 
 def on_cpu(records, size):
-    return gpu_check.run_kernel(gpu_check.decoder_of(records, size), len(records))[0]
+    return check.run_kernel(check.decoder_of(records, size), len(records))[0]
 
 
 def on_gpu(records, size, device):
-    return gpu_check.decode_records(records, size, lambda tensor: tensor.to(device, copy=True))
+    return check.decode_records(records, size, lambda tensor: tensor.to(device, copy=True))
 
 
 def assert_same(records, size, device):
@@ -107,7 +108,7 @@ def test_it_compiles_to_wide_stores(architecture):
 def test_the_check_at_first_use_passes(device, monkeypatch):
     if device.type == "cpu":
         monkeypatch.setattr(torch.cuda, "device", lambda gpu: torch.no_grad())
-    assert gpu_check.FIRST_USE.problem(device) is None
+    assert check.FIRST_USE.problem(device) is None
 
 
 @pytest.mark.parametrize("size", [(1, 1), (7, 33), (16, 16), (41, 9), (64, 70)], ids=str)
@@ -182,8 +183,8 @@ def test_samples_past_four_gibibytes_of_the_block(device):
     """The parts are moved that far along a block of untouched pages, which cost no memory on the host."""
     raw, jpeg, far = noise(9, 9), encode(noise(20, 30)), 1 << 32
     records = np.concatenate([record(jpeg, (20, 30)), record(raw, (9, 9), is_raw=True)])
-    decoder = gpu_check.decoder_of(records, (6, 6))
-    table, context = gpu_check.run_kernel(packing.packing_step(decoder), 2)
+    decoder = check.decoder_of(records, (6, 6))
+    table, context = check.run_kernel(packing.packing_step(decoder), 2)
     near = context.shared[decoder]
     block = np.zeros(far + len(near), np.uint8)
     block[: packed.HEADER_BYTES], block[far:] = near[: packed.HEADER_BYTES], near
@@ -204,8 +205,8 @@ def test_damaged_bytes_stay_in_bounds_and_are_judged_as_on_the_cpu(watched_devic
     def refuse(*arguments):
         raise Refused
 
-    plain = gpu_check.decoder_of
-    monkeypatch.setattr(gpu_check, "decoder_of", lambda *given: replace(plain(*given), recover=refuse))
+    plain = check.decoder_of
+    monkeypatch.setattr(check, "decoder_of", lambda *given: replace(plain(*given), recover=refuse))
     random, outcomes = np.random.default_rng(0), Counter()
     originals = [
         (encode(image, quality), size)
@@ -237,4 +238,4 @@ def test_damaged_bytes_stay_in_bounds_and_are_judged_as_on_the_cpu(watched_devic
 def test_the_sanitizer_sees_a_read_past_the_block(sanitizer):
     jpeg = encode(noise(16, 16), 100)
     with pytest.raises(sanitized.OutOfBounds, match="heap-buffer-overflow"):
-        gpu_check.decode_records(record(jpeg, (16, 16)), (4, 4), lambda data: data[:-100] if data.ndim == 1 else data)
+        check.decode_records(record(jpeg, (16, 16)), (4, 4), lambda data: data[:-100] if data.ndim == 1 else data)

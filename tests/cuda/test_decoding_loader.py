@@ -17,14 +17,15 @@ from ffcv_pipeline.fields.decoders import (
     SimpleRGBImageDecoder,
 )
 from ffcv_pipeline.kernels import packed
-from ffcv_pipeline.loader import OrderOption, gpu_check, packing
+from ffcv_pipeline.loader import OrderOption
+from ffcv_pipeline.loader.gpu import check, packing
 from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.transforms import Cutout, ModuleWrapper, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 from tests.cuda import machine as simulation
 from tests.cuda.host import watch_launches
 from tests.cuda.host_cupy import HostCupy, use_as_cupy
-from tests.pictures import picture, write_images, write_samples
-from tests.stored import AS_IMAGES, FixedCrop, encode, write_jpegs
+from tests.support.pictures import picture, write_images, write_samples
+from tests.support.stored import AS_IMAGES, FixedCrop, encode, write_jpegs
 
 SIZE = (8, 12)
 SMALL = picture(0, 30, 40)
@@ -33,7 +34,7 @@ SMALL = picture(0, 30, 40)
 @pytest.fixture
 def on_gpu(cupy_gpu, monkeypatch):
     """For each batch that is packed from now on, which of its samples the GPU decodes."""
-    assert gpu_check.FIRST_USE.passes(cupy_gpu)
+    assert check.FIRST_USE.passes(cupy_gpu)
     batches, decode = [], packing.decode_packed
 
     def watched(table, *rest):

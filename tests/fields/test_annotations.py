@@ -33,9 +33,9 @@ from ffcv_pipeline.fields.decoders import (
 from ffcv_pipeline.format import masks
 from ffcv_pipeline.pipeline import Compiler, PipelineSpec
 from ffcv_pipeline.reader import Reader
-from tests import annotated
-from tests.operations import Calls
-from tests.pictures import write_samples
+from tests.support import annotated
+from tests.support.operations import Calls
+from tests.support.pictures import write_samples
 from tests.training.helpers import cli
 
 COUNT, SIZE = 30, (37, 52)

@@ -17,8 +17,8 @@ from ffcv_pipeline.fields.decoders import (
 )
 from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.transforms import RandomHorizontalFlip
-from tests.pictures import picture, write_images
-from tests.stored import AS_IMAGES, FixedCrop, decode, encode, load_images, psnr, resized_by_opencv, write_jpegs
+from tests.support.pictures import picture, write_images
+from tests.support.stored import AS_IMAGES, FixedCrop, decode, encode, load_images, psnr, resized_by_opencv, write_jpegs
 
 SIZES = [(1, 1), (1, 40), (40, 1), (3, 4), (7, 5), (16, 16), (17, 33), (33, 500), (500, 33), (95, 130), (375, 500)]
 RESTARTS = [1, 0, 2, 7, 100]

@@ -18,8 +18,8 @@ from ffcv_pipeline.fields.decoders import (
 )
 from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.reader import Reader
-from tests.operations import Calls
-from tests.stored import load_images
+from tests.support.operations import Calls
+from tests.support.stored import load_images
 from tests.transforms.helpers import torchvision
 
 

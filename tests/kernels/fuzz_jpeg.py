@@ -13,8 +13,8 @@ import xxhash
 
 from ffcv_pipeline.kernels.decode import decode_image
 from ffcv_pipeline.kernels.sample import DONE, STEP, WORKSPACE
-from tests.pictures import picture
-from tests.stored import encode
+from tests.support.pictures import picture
+from tests.support.stored import encode
 
 SIZES = [(5, 5), (16, 16), (23, 41), (64, 48), (9, 130)]
 

@@ -11,7 +11,7 @@ from ffcv_pipeline.errors import DatasetError
 from ffcv_pipeline.fields import RGBImageField
 from ffcv_pipeline.inspection.verification import Verification
 from ffcv_pipeline.reader import Reader
-from tests.stored import AS_IMAGES, FixedCrop, decode, encode, load_images, write_jpegs
+from tests.support.stored import AS_IMAGES, FixedCrop, decode, encode, load_images, write_jpegs
 from tests.writer.helpers import patch, remove_checksums
 
 SIZE = (70, 90)

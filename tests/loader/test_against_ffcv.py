@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import ffcv_pipeline
-from tests.pictures import picture
-from tests.stored import psnr
+from tests.support.pictures import picture
+from tests.support.stored import psnr
 
 NAMES = {
     "": "Loader DatasetWriter __version__",

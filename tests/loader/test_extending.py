@@ -20,9 +20,9 @@ from ffcv_pipeline.pipeline.operation import AllocationQuery, Operation
 from ffcv_pipeline.transforms import Cutout, NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage, View
 from ffcv_pipeline.traversal_order import Random, TraversalOrder
 from tests.loader.making import augmenting, ids, samples
-from tests.operations import Calls, ParallelInvert
-from tests.pictures import write_samples
-from tests.stored import load_images
+from tests.support.operations import Calls, ParallelInvert
+from tests.support.pictures import write_samples
+from tests.support.stored import load_images
 
 
 def crop():

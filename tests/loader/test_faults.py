@@ -19,7 +19,7 @@ from ffcv_pipeline.errors import ConfigError, PipelineError
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder, IntDecoder, NDArrayDecoder
 from ffcv_pipeline.transforms import NormalizeImage, RandomHorizontalFlip, Squeeze, ToDevice, ToTensor, ToTorchImage
 from tests.loader.making import augmenting, samples
-from tests.operations import Calls, ParallelInvert
+from tests.support.operations import Calls, ParallelInvert
 
 
 def crop():

@@ -19,7 +19,7 @@ from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.transforms import Cutout, RandomTranslate
 from tests.loader.making import augmenting, ids, samples
-from tests.pictures import write_images
+from tests.support.pictures import write_images
 
 
 def ranks(path, world_size, batch_size, **arguments):

@@ -20,7 +20,7 @@ from ffcv_pipeline.loader.loader import DEFAULT_OS_CACHE, ORDER_MAP
 from ffcv_pipeline.traversal_order import Random
 from tests.loader.making import augmenting, ids, samples
 from tests.loader.test_extending import EveryNth
-from tests.operations import Calls
+from tests.support.operations import Calls
 from tests.transforms.test_contract import IMAGE_STAGES, make
 
 COPIERS = {"pickle": lambda loader: pickle.loads(pickle.dumps(loader)), "deepcopy": copy.deepcopy, "copy": copy.copy}

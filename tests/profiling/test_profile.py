@@ -20,9 +20,9 @@ from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.profiling.verdict import conclude
 from ffcv_pipeline.transforms import RandomResizedCrop
 from tests.loader.making import augmenting, samples
-from tests.operations import Calls
-from tests.pictures import picture, write_images, write_samples
-from tests.stored import AS_IMAGES, encode, write_jpegs
+from tests.support.operations import Calls
+from tests.support.pictures import picture, write_images, write_samples
+from tests.support.stored import AS_IMAGES, encode, write_jpegs
 
 
 def run(loader, model=None):

@@ -32,7 +32,7 @@ def running_bucket():
         for name, value in (client_environment(proxy.url) | {"AWS_MAX_ATTEMPTS": "1"}).items():
             patch.setenv(name, value)
         patch.delenv("AWS_PROFILE", raising=False)
-        patch.setattr("ffcv_pipeline.remote.objects.FIRST_PAUSE", 0.01)
+        patch.setattr("ffcv_pipeline.storage.remote.objects.FIRST_PAUSE", 0.01)
         s3fs.S3FileSystem.clear_instance_cache()  # An instance keeps the endpoint that it found at first.
         yield Bucket(boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}"), proxy)
         s3fs.S3FileSystem.clear_instance_cache()

@@ -12,7 +12,7 @@ import pytest
 from ffcv_pipeline.errors import ConfigError, DatasetError
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.reader import Reader
-from ffcv_pipeline.remote import cache
+from ffcv_pipeline.storage.remote import cache
 from tests.storage.numbered import SIZE, labels, loading, write_numbered
 from tests.writer.helpers import flip, remove_checksums
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ffcv_pipeline._text import without_credentials
+from ffcv_pipeline._utils.text import without_credentials
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,14 @@ import numpy as np
 import pytest
 
 from ffcv_pipeline import Loader, imagenet_loader
-from ffcv_pipeline._machine import available_memory
+from ffcv_pipeline._utils.machine import available_memory
 from ffcv_pipeline.errors import DatasetError, ResourceError
 from ffcv_pipeline.fields import IntField, RGBImageField
 from ffcv_pipeline.format import Tables
 from ffcv_pipeline.reader import Reader
-from ffcv_pipeline.storage import MappedStore, ProcessStore
-from tests.limits import limited, short_of_address_space
-from tests.pictures import picture, write_images, write_samples
+from ffcv_pipeline.storage.stores import MappedStore, ProcessStore
+from tests.support.limits import limited, short_of_address_space
+from tests.support.pictures import picture, write_images, write_samples
 from tests.writer.helpers import remove_checksums
 
 COUNT = 200
@@ -167,7 +167,7 @@ def test_a_read_that_fails(path, os_cache):
 FOREIGN_BUS_ERROR = """
 import faulthandler, mmap, os, signal, sys, tempfile
 from ffcv_pipeline.format import Tables
-from ffcv_pipeline.storage import MappedStore
+from ffcv_pipeline.storage.stores import MappedStore
 
 store = MappedStore(Tables(sys.argv[1]))
 faulthandler.enable()  # It displaces the store's handler, and hands the signal back to it.
@@ -217,8 +217,8 @@ def test_too_little_address_space(tmp_path):
 
 def test_memory_high_counts_as_a_limit(tmp_path, monkeypatch):
     (tmp_path / "membership").write_text("0::/\n")
-    monkeypatch.setattr("ffcv_pipeline._machine._CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr("ffcv_pipeline._machine._CGROUP_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("ffcv_pipeline._utils.machine._CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr("ffcv_pipeline._utils.machine._CGROUP_MEMBERSHIP", tmp_path / "membership")
     for most, high, expected in (("max", 2000, 2000), (3000, 2000, 2000), (1000, "max", 1000)):
         (tmp_path / "memory.max").write_text(f"{most}\n")
         (tmp_path / "memory.high").write_text(f"{high}\n")

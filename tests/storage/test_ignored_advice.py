@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ffcv_pipeline.fields import NDArrayField
-from tests.pictures import write_samples
+from tests.support.pictures import write_samples
 
 COUNT, SIZE = 120, 400_000
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
@@ -29,7 +29,8 @@ elif system == "lacking":
     del os.posix_fadvise
 
 from ffcv_pipeline.format import Tables
-from ffcv_pipeline.storage import MappedStore, mapped
+from ffcv_pipeline.storage.stores import MappedStore
+from ffcv_pipeline.storage import mapped
 
 tables, io = Tables(path), os.open("/proc/self/io", os.O_RDONLY)
 store = MappedStore(tables)

@@ -17,7 +17,7 @@ from ffcv_pipeline.inspection.verification import Verification
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.profiling import profile
 from ffcv_pipeline.reader import Reader
-from ffcv_pipeline.remote import objects
+from ffcv_pipeline.storage.remote import objects
 from tests.loader.making import augmenting, samples
 from tests.storage.numbered import SIZE, labels, loading, write_numbered
 from tests.writer.helpers import PAGE, flip, remove_checksums

@@ -19,9 +19,9 @@ from ffcv_pipeline.format.extension import Shard
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.reader import Reader
-from tests.limits import limited
 from tests.loader.making import augmenting, samples
 from tests.storage.numbered import labels, loading, write_numbered
+from tests.support.limits import limited
 from tests.writer.helpers import (
     TwoPartField,
     assert_same_values,

@@ -13,7 +13,7 @@ from ffcv_pipeline.fields.decoders import NDArrayDecoder
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.reader import Reader
 from tests.loader.making import augmenting
-from tests.pictures import write_samples
+from tests.support.pictures import write_samples
 
 SAMPLES, SIZE = 7680, 20_000
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
@@ -139,8 +139,8 @@ def test_one_warning_when_random_order_cannot_fit(image_file, tmp_path, monkeypa
     (tmp_path / limit_file).parent.mkdir(parents=True)
     (tmp_path / limit_file).write_text("1000000\n")
     (tmp_path / "membership").write_text(membership)
-    monkeypatch.setattr("ffcv_pipeline._machine._CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr("ffcv_pipeline._machine._CGROUP_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("ffcv_pipeline._utils.machine._CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr("ffcv_pipeline._utils.machine._CGROUP_MEMBERSHIP", tmp_path / "membership")
     with pytest.warns(UserWarning, match=r"0\.001 GB of memory.*QUASI_RANDOM") as caught:
         loader = augmenting(image_file)
         list(loader), list(loader)

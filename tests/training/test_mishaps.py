@@ -12,12 +12,12 @@ import psutil
 import pytest
 import torch
 
-from ffcv_pipeline._progress import Progress
+from ffcv_pipeline._utils.progress import Progress
 from ffcv_pipeline.errors import ConfigError, ResourceError
 from ffcv_pipeline.training import checkpoints
 from ffcv_pipeline.training.log import Log, make_line
 from ffcv_pipeline.training.stopping import Stopped, StopRequest, handlers_restored
-from tests.limits import limited, short_of_address_space
+from tests.support.limits import limited, short_of_address_space
 from tests.training.helpers import ROOT
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it relies on Linux's limits and devices")
@@ -58,7 +58,7 @@ def test_a_run_whose_output_cannot_be_written_still_stops_and_saves(trainer, mon
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(sys, "argv", ["ffcv-pipeline", *trainer.arguments()])
-    monkeypatch.setattr("ffcv_pipeline._progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("ffcv_pipeline._utils.progress._SECONDS_BETWEEN_LINES", 0)
     for name, value in trainer.fault(6).items():
         monkeypatch.setenv(name, value)
     with open("/dev/full", "w") as full, monkeypatch.context() as streams, pytest.raises(SystemExit) as exit:
@@ -150,7 +150,7 @@ def test_and_in_progress(monkeypatch, is_terminal):
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "200")
-    monkeypatch.setattr("ffcv_pipeline._progress.time.monotonic", iter(range(0, 10**5, 100)).__next__)
+    monkeypatch.setattr("ffcv_pipeline._utils.progress.time.monotonic", iter(range(0, 10**5, 100)).__next__)
     with Progress("a\x1b]0;[red]\n猫", 5) as progress:
         progress.advance(note="\x07b")
     shown = screen.buffer.getvalue()

@@ -5,7 +5,7 @@ import torch
 
 from ffcv_pipeline import Loader
 from ffcv_pipeline.fields import IntField, NDArrayField
-from tests.pictures import write_samples
+from tests.support.pictures import write_samples
 
 
 def array_file(path, arrays):

@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional as F
 
 from ffcv_pipeline import transforms as T
 from ffcv_pipeline.fields import IntField, RGBImageField
-from tests.pictures import write_samples
+from tests.support.pictures import write_samples
 from tests.transforms.helpers import array_file, box_of, distance, epoch, noise, repeated, torchvision
 
 KINDS = [("u1", 3), ("u1", 1), ("f4", 3), ("i2", 4)]

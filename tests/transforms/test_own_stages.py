@@ -18,8 +18,8 @@ from ffcv_pipeline import transforms as T
 from ffcv_pipeline.errors import PipelineError
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder
 from ffcv_pipeline.pipeline import Compiler, SampleStage
-from tests.operations import Calls
-from tests.pictures import write_images
+from tests.support.operations import Calls
+from tests.support.pictures import write_images
 from tests.transforms.helpers import array_file, epoch, noise
 
 PIXELS = noise((24, 9, 11, 3))

@@ -10,7 +10,7 @@ from torchvision.transforms.v2 import functional as F
 
 from ffcv_pipeline import transforms as T
 from tests.loader.making import augmenting
-from tests.pictures import picture
+from tests.support.pictures import picture
 from tests.transforms.helpers import array_file, box_of, distance, epoch, noise, repeated, torchvision
 
 IMAGE = picture(3, 41, 53)

@@ -13,7 +13,7 @@ from ffcv_pipeline import transforms as T
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
 from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.reader import Reader
-from tests.pictures import picture, write_images
+from tests.support.pictures import picture, write_images
 from tests.transforms.helpers import epoch
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit import Span, carve, copy, inline, routine
-from ..bits import count_ones, top_bits, wrapping_add
 from ..simd import lanes_equal, load
+from ..simd.bits import count_ones, top_bits, wrapping_add
 from .header import HUFFMAN_TABLES, Header
 
 LONGEST_CODE = 16

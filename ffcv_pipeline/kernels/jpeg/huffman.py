@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit import Span, carve, inline, routine, view
-from ..bits import big_endian_word, now, seldom, shift_right, trailing_zeros
+from ..simd.bits import big_endian_word, now, seldom, shift_right, trailing_zeros
 from .codes import (
     ADVANCE_AT,
     LARGEST_VALUE_BITS,

@@ -1,8 +1,8 @@
 """Finding the restart segments of a scan and undoing their byte stuffing (B.1.1.5). Never reads past the scan."""
 
 from ..._jit import Span, inline, routine
-from ..bits import count_ones, prefetch, trailing_zeros
 from ..simd import lanes_equal, load, store
+from ..simd.bits import count_ones, prefetch, trailing_zeros
 
 _CHUNK = 64
 _USUAL_MARKERS = 3  # In one chunk. Recording this many without looking avoids a branch that cannot be predicted.

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit import Span, carve, inline, routine
-from ..bits import count_ones
-from ..lanes import maximum
-from ..masked import at_least, below, deal, gather, mask_bits, scatter, shift_in, shift_zeros_in, swap_bytes, where
 from ..simd import Vector, splat
+from ..simd.bits import count_ones
+from ..simd.lanes import maximum
+from ..simd.masked import at_least, below, deal, gather, mask_bits, scatter, shift_in, shift_zeros_in, swap_bytes, where
 from .codes import LARGEST_VALUE_BITS, LONGEST_CODE, meaning
 from .header import Header
 from .idct import MCU_COEFFICIENTS

@@ -1,0 +1,1 @@
+"""Small tools that all packages share."""

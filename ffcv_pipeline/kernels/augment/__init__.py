@@ -1,0 +1,1 @@
+"""The kernels of the stages that follow a decoder."""

@@ -1,0 +1,1 @@
+"""Resampling: the filters along one axis, and the kernels that apply them."""

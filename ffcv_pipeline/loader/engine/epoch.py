@@ -1,0 +1,196 @@
+"""Running one epoch of a spec."""
+
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+
+from ..._utils.machine import translate_resource_errors
+from ...errors import Error
+from ...pipeline.draws import hash_key
+from ...storage.region import Region
+from .. import _warnings
+from ..plan import Plan, Timer
+from ..position import Position
+from ..schedule import Batch
+from ..spec import LoaderSpec
+from .job import Epoch, Job
+from .resources import Resources
+from .threads import Threads, Ticket
+
+_REMEDY = "A lower batch_size, batches_ahead or num_workers needs less."
+
+
+def run_epoch(
+    spec: LoaderSpec, plan: Plan, position: Position, resources: Resources, timer: Timer | None = None
+) -> "Batches":
+    """The batches from `position` on. It is advanced as they are handed out."""
+    started, schedule = time.perf_counter(), spec.schedule()
+    order = spec.ordering.ids(spec.dataset, position.epoch)
+    _warnings.about_length(len(order), schedule)
+    key = hash_key(spec.seed, position.epoch, None if spec.ordering.is_shared else spec.rank)
+    epoch = Epoch(spec, plan, resources, resources.streams.begin_epoch(plan.gpus), key, timer)
+    return Batches(epoch, schedule.batches(order, position.position), schedule.count(len(order)), position, started)
+
+
+class _Flight:
+    """Everything that must end with the epoch. Nothing here refers to the iterator, so dropping that ends it."""
+
+    def __init__(self, epoch: Epoch, batches: Iterable[Batch]) -> None:
+        self.epoch = epoch
+        self.threads = Threads(epoch.spec.num_workers)
+        self.tickets: deque[Ticket] = deque()
+        self.process = os.getpid()
+        self.is_complete = False
+        self._error: Exception | None = None
+        self._unchecked: deque[list[Callable[[], None]]] = deque()  # The late checks of each recent batch.
+        self._upcoming: Generator[tuple[Batch, Region | None], None, None] = (
+            epoch.resources.store.stream(batches) if epoch.plan.reads_storage else ((one, None) for one in batches)
+        )
+
+    def fill(self, depth: int) -> None:
+        """A failure to read is kept until the batches before it have been handed out."""
+        try:
+            while len(self.tickets) < depth and (upcoming := next(self._upcoming, None)):
+                self.tickets.append(self.threads.submit(Job(self._epoch_for(upcoming[0]), *upcoming)))
+        except Error as error:
+            self._error = error
+        if self._error and not self.tickets:
+            raise self._error
+
+    def check_earlier(self, job: Job) -> None:
+        """Before `job` is handed out, run the late checks of the batch `batches_ahead` before it.
+
+        The last batch brings all that remain, its own too, since a caller that counts batches never asks for more.
+        """
+        self._unchecked.append(job.late_checks)
+        while len(self._unchecked) > (self.epoch.spec.batches_ahead if self.tickets else 0):
+            for check in self._unchecked.popleft():
+                check()
+
+    def _epoch_for(self, batch: Batch) -> Epoch:
+        for_sample = self.epoch.plan.for_sample
+        return replace(self.epoch, plan=for_sample(int(batch.ids[0]))) if for_sample else self.epoch
+
+    def end(self) -> None:
+        if self.process == os.getpid():  # A forked child shares the pipes, but not the threads.
+            self.threads.stop()
+            self._upcoming.close()
+            self.tickets.clear()
+            self._unchecked.clear()
+            if not self.is_complete:
+                self.epoch.resources.buffers.clear()
+
+
+class Batches:
+    """`count` is the number of batches in the whole epoch."""
+
+    def __init__(self, epoch: Epoch, batches: Iterable[Batch], count: int, position: Position, started: float) -> None:
+        self.stats, self.count = Stats(), count
+        self._spec, self._position, self._started = epoch.spec, position, started
+        self._doing = f"loading {epoch.spec.dataset.path}"
+        with translate_resource_errors(self._doing):
+            self._flight = _Flight(epoch, batches)
+        self._end = weakref.finalize(self, self._flight.end)
+        self._in_next, self._is_closed = threading.Lock(), False
+        try:
+            with translate_resource_errors(self._doing, _REMEDY):
+                self._flight.threads.start()
+                self._flight.fill(self._spec.batches_ahead)
+        except BaseException:
+            self.close()
+            raise
+        self._count(0, started)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[Any, ...]:
+        if self._flight.process != os.getpid() and not self._is_closed:
+            self._is_closed = True
+            raise Error("This iterator was made before the process forked. Call iter(loader) again in the child.")
+        if self._is_closed:
+            raise StopIteration
+        try:
+            with self._in_next:
+                return self._take()
+        finally:
+            if self._is_closed:
+                self.close()
+
+    def close(self) -> None:
+        """If another thread is inside `next()`, that one ends the epoch as it leaves."""
+        self._is_closed = True
+        if self._in_next.acquire(blocking=False):
+            try:
+                self._end()
+            finally:
+                self._in_next.release()
+
+    def _take(self) -> tuple[Any, ...]:
+        if self._is_closed or not self._end.alive:
+            raise StopIteration
+        asked = time.perf_counter()
+        try:
+            batch, outputs = self._wait_for_batch()
+        except BaseException:
+            self._is_closed = True
+            raise
+        if self._spec.with_indices:
+            has_tensors = any(isinstance(output, torch.Tensor) for output in outputs)
+            outputs.append(torch.from_numpy(batch.ids) if has_tensors else batch.ids)
+        self._position.advance(batch.reached)
+        self._count(len(batch.ids), asked)
+        return tuple(outputs)
+
+    def _wait_for_batch(self) -> tuple[Batch, list[Any]]:
+        flight = self._flight
+        flight.fill(self._spec.batches_ahead + 1)
+        if not flight.tickets:
+            flight.is_complete = True
+            self._position.advance(None)
+            raise StopIteration
+        ticket = flight.tickets.popleft()
+        flight.threads.wait_for(ticket)
+        flight.epoch.resources.store.check(ticket.job.batch.ids)
+        if ticket.error:
+            raise ticket.error
+        flight.check_earlier(ticket.job)
+        return ticket.job.batch, ticket.job.collect()
+
+    def _count(self, samples: int, asked: float) -> None:
+        now = time.perf_counter()
+        self.stats.samples += samples
+        self.stats.seconds = now - self._started
+        self.stats.wait_seconds += now - asked
+
+
+@dataclass
+class Stats:
+    """This rank's figures for the current epoch, or the latest one, up to the last batch handed out.
+
+    Attributes:
+        samples: Handed out so far.
+        seconds: Since `iter(loader)`.
+        wait_seconds: The part of that spent inside `iter` and `next`.
+    """
+
+    samples: int = 0
+    seconds: float = 0.0
+    wait_seconds: float = 0.0
+
+    @property
+    def images_per_second(self) -> float:
+        """The samples handed out, over the seconds that it took."""
+        return self.samples / self.seconds if self.seconds else 0.0
+
+    @property
+    def data_wait(self) -> float:
+        """The share of the time that the caller spent waiting for batches."""
+        return self.wait_seconds / self.seconds if self.seconds else 0.0

@@ -1,0 +1,220 @@
+"""Taking one batch through a plan."""
+
+import contextlib
+import copy
+import math
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from ..._utils.machine import translate_resource_errors
+from ...cuda import Transfers
+from ...errors import PipelineError
+from ...pipeline import AllocationQuery, Draws
+from ...pipeline.context import Context, Host
+from ...pipeline.program import Instruction, Place, Program
+from ...storage.region import Region
+from ..plan import Node, Plan, Timer, blame, warn_once
+from ..schedule import Batch
+from ..spec import LoaderSpec
+from .resources import Resources
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """What all batches of an epoch share. Every draw is keyed by `key`."""
+
+    spec: LoaderSpec
+    plan: Plan
+    resources: Resources
+    streams: dict[torch.device, Any]
+    key: int
+    timer: Timer | None
+
+
+class Runner(Protocol):
+    """The epoch's threads, as a step on the batch thread sees them."""
+
+    def run(self, program: Program) -> None: ...
+
+    def caller_held(self) -> contextlib.AbstractContextManager[None]: ...
+
+
+class Job:
+    """`turns` yields each program that the workers must finish before it may go on.
+
+    Its first turn runs no user code and waits for nothing, so the caller's thread takes it. The batch thread takes
+    the rest, and `collect` is the caller's again. That leaves the workers with no Python to run.
+    """
+
+    def __init__(self, epoch: Epoch, batch: Batch, region: Region | None) -> None:
+        self.batch, self._epoch, self._region = batch, epoch, region
+        self._transfers = Transfers(epoch.streams)
+        self._results: dict[Node, Any] = {}
+        self._shared: dict[object, Any] = {}
+        self.late_checks: list[Callable[[], None]] = []  # See `Host.check_later`.
+
+    def turns(self, runner: Runner) -> Generator[Program | None, None, None]:
+        self._runner, plan, verifies = runner, self._epoch.plan, self._epoch.spec.verify
+        first = plan.phases[0].kernels
+        if verifies or not first or any(node.step.runs_user_code for node in first):
+            yield None
+        if verifies:
+            self._verify()
+        for phase in plan.phases:
+            if phase.kernels:
+                program = self._program(phase.kernels)
+                yield program
+                self._account_for(program, phase.kernels)
+                del program
+            for node in phase.batch_stages:
+                self._transfers.use_side_stream(node.gpu)
+                with plan.code.lock, self._working_on(node):
+                    self._results[node] = self._apply(node)
+        self._transfers.finish()
+        needed = {*plan.outputs, *(node.parent for node in plan.views)}
+        self._results = {node: result for node, result in self._results.items() if node in needed}
+        self._region = None
+        self._shared.clear()
+
+    def collect(self) -> list[Any]:
+        for node in self._epoch.plan.views:
+            with self._working_on(node):
+                self._results[node] = self._apply(node)
+        outputs = [self._results[node] for node in self._epoch.plan.outputs]
+        self._results.clear()
+        self._transfers.hand_over(outputs)
+        return outputs
+
+    def _verify(self) -> None:
+        region, ids, dataset = self._region, self.batch.ids, self._epoch.spec.dataset
+        if region is not None:
+            runs = np.searchsorted(region.starts, dataset.extents[0][ids], "right") - 1
+            for sample, start in zip(ids.tolist(), (region.starts[runs] - region.offsets[runs]).tolist(), strict=True):
+                dataset.tables.check_sample(sample, region.data, start)
+
+    @contextlib.contextmanager
+    def _working_on(self, node: Node) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        except StopIteration:  # As it is, it would pass for the end of the epoch.
+            raise RuntimeError(f"StopIteration was raised in {node.placement}")  # noqa: B904  contextlib unwraps a cause.
+        except (Exception, SystemExit) as error:
+            blame(error, node.placement)
+            raise
+        if timer := self._epoch.timer:
+            timer(node, time.perf_counter() - started, 0 if node.kernel else len(self.batch.ids))
+
+    def _context(self, node: Node, batch: np.ndarray | None = None) -> Context:
+        epoch, placement, ids = self._epoch, node.placement, self.batch.ids
+        draws = Draws(epoch.key, placement.key, self.batch.positions)
+        host = _NodeHost(epoch, node, len(ids), self._transfers, self._runner, self.late_checks)
+        return Context(ids, draws, host, self._region, epoch.spec.dataset.tables, self._transfers, self._shared, batch)
+
+    def _program(self, nodes: list[Node]) -> Program:
+        places: dict[Node | None, Place] = {None: Place()}
+        instructions, arrays, reserved = [], [], 0
+        for node in nodes:
+            assert node.kernel is not None
+            with self._working_on(node):
+                batch = None if node.parent in places else self._checked_input(node)
+                source = places[node.parent] if batch is None else Place.of_batch(batch)
+                if node not in places:
+                    last = node.sharing_memory[-1]
+                    if last.batch_readers:
+                        query = AllocationQuery(last.after.shape, last.after.dtype)
+                        self._results[last] = self._context(last).host.allocate(query, 0)
+                        target = Place.of_batch(self._results[last])
+                    else:
+                        target = Place.of_sample(reserved, last.after.shape, np.dtype(last.after.dtype))
+                        reserved = target.end
+                    places |= dict.fromkeys(node.sharing_memory, target)
+                call = node.kernel.prepare(self._context(node, batch))
+                if node.absorbed and node.absorbed.kernel and node.absorbed.kernel.draw:
+                    node.absorbed.kernel.draw(call.parameters, self._context(node.absorbed))
+                instructions.append(Instruction(call, source, places[node]))
+                arrays += [batch, self._results.get(node)]
+        return Program(instructions, len(self.batch.ids), (arrays, self._region), timed=self._epoch.timer is not None)
+
+    def _account_for(self, program: Program, nodes: list[Node]) -> None:
+        if program.failure:
+            step, error = program.failure
+            raise blame(error, nodes[step].placement)
+        if timer := self._epoch.timer:
+            for node, nanoseconds in zip(nodes, program.nanoseconds.tolist(), strict=True):
+                timer(node, nanoseconds / 1e9, program.count)
+
+    def _checked_input(self, node: Node) -> np.ndarray:
+        """Kernels trust the declared shape, so a user's stage is held to it."""
+        assert node.parent is not None
+        batch = np.ascontiguousarray(self._results[node.parent])
+        shape, dtype = (len(self.batch.ids), *node.before.shape), np.dtype(node.before.dtype)
+        if batch.shape != shape or batch.dtype != dtype:
+            raise PipelineError(
+                f"{node.parent.placement.name} declared {dtype} of shape {shape}, but returned {batch.dtype} of shape "
+                f"{batch.shape}. Make its declare_state_and_memory agree with its function"
+            )
+        return batch
+
+    def _apply(self, node: Node) -> Any:
+        batch = self._results[node.parent] if node.parent else self.batch.ids.copy()
+        if node.copies_input:
+            batch = batch.clone() if isinstance(batch, torch.Tensor) else copy.deepcopy(batch)
+        return node.step.apply(batch, self._context(node))
+
+
+class _NodeHost(Host):
+    """What a loader does for one node, in a batch of `count` samples."""
+
+    def __init__(
+        self,
+        epoch: Epoch,
+        node: Node,
+        count: int,
+        transfers: Transfers,
+        runner: Runner,
+        late_checks: list[Callable[[], None]],
+    ) -> None:
+        self._epoch, self._node, self._count, self._transfers, self._runner = epoch, node, count, transfers, runner
+        self.workers, self._late_checks = epoch.spec.num_workers, late_checks
+
+    def run(self, program: Program) -> None:
+        self._runner.run(program)
+
+    def check_later(self, check: Callable[[], None]) -> None:
+        self._late_checks.append(check)
+
+    def warn(self, message: str) -> None:
+        warn_once(self._node.placement, message, self._epoch.plan.code)
+
+    @contextlib.contextmanager
+    def caller_held(self) -> Iterator[None]:
+        lock = self._epoch.plan.code.lock
+        lock.release()  # The caller may never come back to this epoch, and must be able to run the next.
+        try:
+            with self._runner.caller_held(), lock:
+                yield
+        finally:
+            lock.acquire()
+
+    def allocate(self, query: AllocationQuery, part: object) -> Any:
+        sample_shape = tuple(np.ravel(query.shape).astype(int).tolist())
+        shape, is_torch = (self._count, *sample_shape), isinstance(query.dtype, torch.dtype)
+        if is_torch and query.device is not None and torch.device(query.device).type != "cpu":
+            return torch.empty(shape, dtype=query.dtype, device=query.device)
+        sample_size = math.prod(sample_shape) * (query.dtype if is_torch else np.dtype(query.dtype)).itemsize
+        size = sample_size * int(self._epoch.spec.batch_size)  # Always a whole batch, so that any block can be reused.
+        if self._node.pinned_for and size:
+            memory = self._transfers.pinned_bytes(size, self._node.pinned_for).numpy()
+        else:
+            with translate_resource_errors(
+                "making room for a batch", "A lower batch_size or batches_ahead needs less."
+            ):
+                memory = self._epoch.resources.buffers.take((self._node.placement, part), size)
+        memory = memory[: sample_size * self._count]
+        return (torch.from_numpy(memory) if is_torch else memory).view(query.dtype).reshape(shape)

@@ -1,0 +1,206 @@
+"""An epoch's threads: the workers, which run kernels, and the batch thread, which runs everything else in order."""
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ...kernels import runner
+from ...pipeline.program import Program, Worker
+from .job import Job, Runner
+
+_WAKE = 1  # For the batch thread, in place of a finished program's address.
+_SECONDS_BETWEEN_LOOKS = 0.02
+_SECONDS_TO_STOP = 1  # Only a user's stage takes longer. It is left to finish by itself.
+
+
+class _Stopped(BaseException):
+    """Unwinds the batch thread, past any handler in a user's stage."""
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """At exit only. A thread that is still inside torch or the compiler when those are torn down can crash."""
+    if thread.is_alive() and thread.ident:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(_Stopped))
+        thread.join(_SECONDS_TO_STOP)
+
+
+class _Pipe:
+    """Carries addresses. Unless closed earlier, it stays open until the last thread that can use it has gone."""
+
+    def __init__(self) -> None:
+        self.read_end, self.write_end = os.pipe()
+        self._closers = [weakref.finalize(self, os.close, end) for end in (self.read_end, self.write_end)]
+        for closer in self._closers:
+            closer.atexit = False
+
+    def close(self) -> None:
+        self.read_end = self.write_end = runner.NO_PIPE
+        for closer in self._closers:
+            closer()
+
+    def send(self, address: int, times: int = 1) -> None:
+        data = np.full(times, address, np.int64).tobytes()
+        while data:
+            data = data[os.write(self.write_end, data) :]
+
+    def receive(self) -> list[int]:
+        return np.frombuffer(os.read(self.read_end, 512 * runner.ADDRESS_SIZE), np.int64).tolist()
+
+
+class Ticket:
+    """A job in flight."""
+
+    def __init__(self, job: Job, threads: Runner) -> None:
+        self.job, self.turns = job, job.turns(threads)
+        self.turns_taken = 0
+        self.program: Program | None = None
+        self.error: BaseException | None = None
+        self.done = threading.Event()
+
+
+class Threads:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._to_workers, self._to_batch_thread = _Pipe(), _Pipe()
+        self._running: dict[int, Program] = {}  # This keeps a program's memory alive while workers may touch it.
+        self._tickets: deque[Ticket] = deque()
+        self._is_started = self._is_stopped = False
+        self._caller, self._caller_waits = threading.Condition(), False
+        runner.serve.address  # noqa: B018  Compiled here, where an error or Ctrl-C reaches the caller.
+        self._threads = [threading.Thread(target=self._work, name="ffcv-worker", daemon=True) for _ in range(workers)]
+        self._threads.append(threading.Thread(target=self._run_batches, name="ffcv-batch", daemon=True))
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+        self._is_started = True
+
+    def submit(self, job: Job) -> Ticket:
+        ticket = Ticket(job, self)
+        self._take_turn(ticket, first=True)
+        self._tickets.append(ticket)
+        if ticket.program:
+            self._hand_out(ticket.program)
+        else:
+            self._to_batch_thread.send(_WAKE)
+        return ticket
+
+    def wait_for(self, ticket: Ticket) -> None:
+        if ticket.done.is_set():
+            return
+        try:
+            with self._caller:
+                self._caller_waits = True
+                self._caller.notify()
+            ticket.done.wait()
+        finally:
+            self._caller_waits = False
+            with self._caller:  # A stage that counts on the caller being here may still be at work.
+                pass
+
+    @contextmanager
+    def caller_held(self) -> Iterator[None]:
+        """On the batch thread: wait until the caller is in `wait_for`, and keep it there."""
+        with self._caller:
+            while not self._caller.wait_for(lambda: self._caller_waits, _SECONDS_BETWEEN_LOOKS):
+                if self._is_stopped:
+                    raise _Stopped
+            yield
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for program in list(self._running.values()):
+            program.cancel()
+        self._to_workers.send(runner.STOP, self._workers)
+        self._to_batch_thread.send(runner.STOP)
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+        # If a thread is busy, or Ctrl-C came while one was starting, the garbage collector sees to these.
+        if self._is_started and not any(thread.is_alive() for thread in self._threads):
+            self._running.clear()
+            self._to_workers.close()
+            self._to_batch_thread.close()
+        elif threading.main_thread().is_alive():
+            atexit.register(_interrupt, self._threads[-1])
+        else:
+            _interrupt(self._threads[-1])
+
+    def _work(self) -> None:
+        Worker(self._running).serve(self._to_workers.read_end, self._to_batch_thread.write_end)
+
+    def _hand_out(self, program: Program) -> None:
+        workers = min(self._workers, program.count)
+        program.share_among(workers)
+        self._to_workers.send(program.address, workers)
+
+    def _take_turn(self, ticket: Ticket, *, first: bool = False) -> None:
+        ticket.program = None
+        try:
+            ticket.program = next(ticket.turns)
+        except StopIteration:
+            ticket.done.set()
+        except BaseException as error:
+            if isinstance(error, _Stopped) or (first and not isinstance(error, Exception)):
+                raise
+            ticket.error = error  # Raised when this batch's time comes, after those before it.
+            ticket.done.set()
+        if ticket.program:
+            self._running[ticket.program.address] = ticket.program
+        ticket.turns_taken += 1
+
+    def _run_batches(self) -> None:
+        try:
+            while True:
+                while self._advance_one():
+                    pass
+                self._receive()
+        except BaseException as error:
+            while self._tickets:
+                ticket = self._tickets.popleft()
+                if not ticket.done.is_set():
+                    ticket.error = StopIteration() if isinstance(error, _Stopped) else error
+                    ticket.done.set()
+                ticket.turns.close()
+
+    def _advance_one(self) -> bool:
+        """Move the oldest job that is ready. None overtakes another, so every stage sees the batches in order."""
+        while self._tickets and self._tickets[0].done.is_set():
+            self._tickets.popleft()
+        ahead = None
+        for ticket in list(self._tickets):
+            if self._is_stopped:
+                raise _Stopped
+            if ticket.done.is_set():
+                continue
+            is_waiting = ticket.program is not None and ticket.program.address in self._running
+            if not is_waiting and (ahead is None or ahead.turns_taken > ticket.turns_taken):
+                self._take_turn(ticket)
+                if ticket.program:
+                    self._hand_out(ticket.program)
+                return True
+            ahead = ticket
+        return False
+
+    def _receive(self) -> None:
+        for address in self._to_batch_thread.receive():
+            if address == runner.STOP:
+                raise _Stopped
+            self._running.pop(address, None)
+
+    def run(self, program: Program) -> None:
+        """On the batch thread: have the workers run a program, and return when it is done."""
+        if program.count:
+            self._running[program.address] = program
+            self._hand_out(program)
+            while program.address in self._running:
+                self._receive()

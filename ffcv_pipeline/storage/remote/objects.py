@@ -1,0 +1,192 @@
+"""One object behind a URL."""
+
+import contextlib
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from http import HTTPStatus
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..._utils.text import without_credentials
+from ...errors import DatasetError
+from .cache import DiskCache
+from .requests import Request, cut_evenly, fetch_all
+from .urls import explained, http_status, is_transient, open_url
+
+ATTEMPTS = 6  # A back end may make several of its own within each.
+FIRST_PAUSE = 0.5  # Seconds, at most. It doubles after each attempt.
+# Seconds for one attempt at a range, where the back end can be interrupted. A question about an object gets a quarter.
+TIMEOUT = 60.0
+_TIMEOUTS_IN_ALL = 2.5  # No attempt is begun after this many times as long.
+
+# What back ends call the things that change when an object is replaced. A tag stands for the contents or upload.
+_TAGS = ("ETag", "etag", "generation", "blob_id", "sha")
+_TIMES = ("Last-Modified", "LastModified", "last_modified", "mtime", "modification_time", "updated", "created")
+
+_Result = TypeVar("_Result")
+_turns: dict[tuple[int, int], threading.Lock] = {}
+
+
+class _Connection(NamedTuple):
+    """A back end that is not asynchronous, such as FTP's, may serve only one thread at a time, which holds `turn`."""
+
+    filesystem: Any
+    path: str
+    turn: contextlib.AbstractContextManager[Any]
+
+
+class RemoteObject:
+    """Any thread may use it, and so may a forked process.
+
+    Attributes:
+        name: The URL without its credentials.
+        is_opening: Whether the tables are still being read. Meanwhile, whatever is fetched is held in memory.
+        version: Changes when the object is replaced. It is empty if the server gives no way to tell.
+    """
+
+    def __init__(self, url: str, cache: DiskCache | None = None) -> None:
+        self.url, self.name, self._cache = url, without_credentials(url), cache
+        self._connections: dict[int, _Connection] = {}
+        info = self._info()
+        if info.get("type") == "directory":
+            raise DatasetError(
+                f"{self.name} is a folder. Give a file, or a pattern such as {self.name.rstrip('/')}/*.ffcv."
+            )
+        if info.get("size") is None:
+            raise self._without_ranges()
+        self.size, self.version = int(info["size"]), _version(info)
+        # Times are too coarse to vouch for tables, by which everything else is checked.
+        self._key = f"{url} {self.size} {self.version}" if any(info.get(tag) for tag in _TAGS) else None
+        self._held = cache.load_tables(self._key) if cache and self._key else []
+        self.is_opening, self.has_fetched = True, False
+
+    def status(self) -> tuple[int, object]:
+        """The size and the version that the server reports now."""
+        info = self._info()
+        return int(info.get("size") or 0), _version(info)
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """While the tables are being read, fetch at once the ranges that the next reads will ask for."""
+        missing = [
+            (start, end) for start, end in ranges if self.is_opening and start < end and self._find(start, end) is None
+        ]
+        buffers = [(start, np.empty(end - start, np.uint8)) for start, end in missing]
+        self._fill(buffers)
+        self._held += buffers
+        self.has_fetched |= bool(buffers)
+
+    def opened(self) -> None:
+        """The tables have been read and found sound, so the disk cache may keep them."""
+        if self._cache and self._key and self.has_fetched:
+            self._cache.save_tables(self._key, self._held)
+        self._held, self.is_opening = [], False
+
+    def read_into(self, offset: int, buffer: np.ndarray) -> None:
+        self.expect([(offset, offset + len(buffer))])
+        held = self._find(offset, offset + len(buffer))
+        if held is None:
+            self._fill([(offset, buffer)])
+        else:
+            buffer[:] = held
+
+    def fetch(self, start: int, end: int) -> np.ndarray:
+        """One range request."""
+
+        def request(filesystem: Any, path: str, options: dict[str, Any]) -> np.ndarray:
+            if self.url.lower().startswith(("http://", "https://")):
+                options["raise_for_status"] = partial(self._refuse_whole_object, end - start)
+            try:
+                data = filesystem.cat_file(path, start=start, end=end, **options)
+            except Exception as error:
+                if http_status(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    raise
+                data = b""
+            if len(data) > end - start:
+                raise self._without_ranges()
+            if len(data) < end - start:
+                filesystem.invalidate_cache(path)
+                if filesystem.size(path) != self.size:
+                    raise DatasetError(f"{self.name} has been replaced since it was opened. Open it again.")
+                raise ConnectionError(f"the reply had {len(data):,} of {end - start:,} bytes")
+            return np.frombuffer(data, np.uint8)
+
+        return self._attempt(request, TIMEOUT)
+
+    def _find(self, start: int, end: int) -> np.ndarray | None:
+        for offset, data in self._held:
+            if offset <= start and end <= offset + len(data):
+                return data[start - offset : end - offset]
+        return None
+
+    def _fill(self, buffers: list[tuple[int, np.ndarray]]) -> None:
+        def fill(start: int, target: np.ndarray) -> None:
+            target[:] = self.fetch(start, start + len(target))
+
+        fetch_all(
+            [
+                Request(end - start, partial(fill, start, buffer[start - offset : end - offset]))
+                for offset, buffer in buffers
+                for start, end in cut_evenly(offset, offset + len(buffer))
+            ]
+        )
+
+    def _info(self) -> dict[str, Any]:
+        def request(filesystem: Any, path: str, options: dict[str, Any]) -> dict[str, Any]:
+            filesystem.invalidate_cache(path)  # Else an old listing answers.
+            return filesystem.info(path, **options)
+
+        return self._attempt(request, TIMEOUT / 4)
+
+    def _attempt(self, request: Callable[[Any, str, dict[str, Any]], _Result], timeout: float) -> _Result:
+        def once() -> _Result:
+            # A forked process needs a connection of its own. It keeps its parent's too, so as never to close that.
+            if os.getpid() not in self._connections:
+                self._connections[os.getpid()] = _connect(self.url)
+            filesystem, path, turn = self._connections[os.getpid()]
+            with turn:
+                return request(filesystem, path, {"timeout": timeout} if filesystem.async_impl else {})
+
+        return retried(self.url, once, timeout)
+
+    async def _refuse_whole_object(self, wanted: int, response: Any) -> None:
+        """aiohttp calls this before it reads the body, which from such a server might not fit in memory."""
+        if response.status == HTTPStatus.OK and wanted < self.size:
+            response.close()
+            raise self._without_ranges()
+
+    def _without_ranges(self) -> DatasetError:
+        return DatasetError(
+            f"{self.name}: the server does not serve ranges of bytes, which reading a dataset needs. "
+            "Put the file on one that does, such as object storage or nginx, or download it."
+        )
+
+
+def retried(url: str, request: Callable[[], _Result], timeout: float = TIMEOUT / 4) -> _Result:
+    """Make a request again after a time-out, a server's error or a short reply. Any failure comes out explained."""
+    deadline = time.monotonic() + _TIMEOUTS_IN_ALL * timeout
+    with explained(url):
+        for attempt in range(ATTEMPTS - 1):
+            try:
+                return request()
+            except Exception as error:
+                if not is_transient(error) or time.monotonic() > deadline:
+                    raise
+            # The pauses differ, so that ranks which failed together do not come back together.
+            time.sleep(FIRST_PAUSE * 2**attempt * random.SystemRandom().uniform(0.5, 1))
+        return request()
+
+
+def _connect(url: str) -> _Connection:
+    filesystem, path = open_url(url)
+    key = os.getpid(), id(filesystem)
+    turn = contextlib.nullcontext() if filesystem.async_impl else _turns.setdefault(key, threading.Lock())
+    return _Connection(filesystem, path, turn)
+
+
+def _version(info: dict[str, Any]) -> str:
+    return next((str(info[name]) for name in (*_TAGS, *_TIMES) if info.get(name)), "")

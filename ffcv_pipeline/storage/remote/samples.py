@@ -1,0 +1,108 @@
+"""A remote dataset's samples in the disk cache."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...format import Tables
+from ...format.extension import checksum
+from ..pieces import PieceReader
+from ..reads import KEEP
+from .cache import SLOT, DiskCache
+from .objects import RemoteObject
+
+
+class Samples(NamedTuple):
+    """Sorted ids, and where each one's bytes belong in a window."""
+
+    ids: np.ndarray
+    places: np.ndarray
+    sizes: np.ndarray
+
+    def where(self, chosen: np.ndarray | slice) -> "Samples":
+        return Samples(self.ids[chosen], self.places[chosen], self.sizes[chosen])
+
+    def views(self, window: np.ndarray) -> list[np.ndarray]:
+        return [
+            window[start:end]
+            for start, end in zip(self.places.tolist(), (self.places + self.sizes).tolist(), strict=True)
+        ]
+
+
+class CachedSamples:
+    def __init__(self, tables: Tables, cache: DiskCache) -> None:
+        self._tables, self._cache = tables, cache
+        self._paths = [cache.samples_path(key) if (key := _key(part, cache)) else None for part in tables.parts]
+        self._reader = PieceReader([path or "" for path in self._paths], [-1] * len(self._paths))
+        # For each sample, the offset at which it has passed its checksum in this process. Once is enough.
+        self._checked_at = np.zeros(tables.num_samples, np.int64)
+
+    def has(self, ids: np.ndarray) -> np.ndarray:
+        return self._slots(ids)["offset"] > 0
+
+    def read(self, samples: Samples, window: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """Read those that are there and sound, and return which they were."""
+        slots = self._slots(samples.ids)
+        is_read = slots["offset"] > 0
+        if not is_read.any():
+            return is_read
+        failed = self._reader.read(self._pieces(samples.where(is_read), slots["offset"][is_read]), KEEP, window, stop)
+        if stop[0]:
+            return is_read
+        doubtful = np.flatnonzero(is_read & ((self._checked_at[samples.ids] != slots["offset"]) | (len(failed) > 0)))
+        found = np.array([checksum(data.data) for data in samples.where(doubtful).views(window)], np.uint64)
+        damaged = doubtful[found != slots["checksum"][doubtful]]
+        is_read[damaged] = False
+        self._checked_at[samples.ids] = slots["offset"] * is_read
+        for number, path, own in self._by_file(samples.ids[damaged]):
+            self._cache.forget(path, samples.ids[damaged][own] - self._tables.first_ids[number])
+        return is_read
+
+    def keep(self, samples: Samples, window: np.ndarray) -> None:
+        parts, first_ids = self._tables.parts, self._tables.first_ids
+        self._cache.keep(
+            [
+                (
+                    path,
+                    parts[number].num_samples,
+                    samples.ids[own] - first_ids[number],
+                    samples.where(own).views(window),
+                )
+                for number, path, own in self._by_file(samples.ids)
+            ]
+        )
+
+    def _slots(self, ids: np.ndarray) -> np.ndarray:
+        slots = np.zeros(len(ids), SLOT)
+        for number, path, own in self._by_file(ids):
+            slots[own] = self._cache.slots(path, ids[own] - self._tables.first_ids[number])
+        return slots
+
+    def _pieces(self, samples: Samples, offsets: np.ndarray) -> np.ndarray:
+        """Samples that are neighbours both in the cache and in the window are read as one."""
+        files, sizes = self._tables.parts_of(samples.ids), samples.sizes
+        follows = (np.diff(files) == 0) & (np.diff(offsets) == sizes[:-1]) & (np.diff(samples.places) == sizes[:-1])
+        firsts = np.flatnonzero(np.append(True, ~follows))
+        return self._reader.cut(files[firsts], offsets[firsts], np.add.reduceat(sizes, firsts), samples.places[firsts])
+
+    def _by_file(self, ids: np.ndarray) -> Iterator[tuple[int, Path, slice]]:
+        numbers = self._tables.parts_of(ids)
+        for first, last in pairwise([*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(ids)]):
+            if path := self._paths[numbers[first]]:
+                yield int(numbers[first]), path, slice(first, last)
+
+
+def _key(part: Tables, cache: DiskCache) -> str | None:
+    """Stands for a remote file's contents. With checksums it survives a new name, or a new signature in the URL."""
+    if not isinstance(part.origin, RemoteObject):
+        return None
+    if part.extension:
+        return f"{part.extension.trailer['trailer_checksum']} {part.size}"
+    if not part.origin.version:
+        cache.warn(f"does not keep {part.path}, which has no checksums and no version on its server.")
+        return None
+    places = checksum(part.allocations.table.view(np.uint8).data)
+    return f"{part.origin.url} {part.origin.version} {part.size} {places}"
