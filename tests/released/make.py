@@ -1,4 +1,4 @@
-"""Records what a release does: `python -m tests.released.make CHECKOUT VERSION [ROOT]`. README.md says when to run it."""
+"""Records what a release does: `python -m tests.released.make CHECKOUT VERSION [ROOT]`. See README.md."""
 
 import json
 import lzma
