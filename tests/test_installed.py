@@ -40,6 +40,7 @@ def scripts(tmp_path_factory):
     return folder / "venv/bin"
 
 
+@pytest.mark.slow
 def test_it_converts_and_trains(scripts, small_imagenet, tmp_path):
     environment = {**os.environ, "PATH": f"{scripts}:/usr/bin:/bin", "IMAGENET_DIR": str(small_imagenet / "imagenet")}
     environment.pop("PYTHONPATH", None)

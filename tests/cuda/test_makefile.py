@@ -23,10 +23,11 @@ pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
         ("dev", None, False, ["dev"]),
     ],
 )
-def test_cupy_is_added_once_for_a_gpu_or_for_the_tests(tmp_path, target, cuda, has_gpu, extras):
+def test_pip_is_upgraded_first_and_cupy_is_added_once_for_a_gpu_or_the_tests(tmp_path, target, cuda, has_gpu, extras):
     shutil.copy(Path(__file__).parents[2] / "Makefile", tmp_path)
     (tmp_path / "pyproject.toml").touch()
-    (tmp_path / "pip.py").write_text("import sys; print('pip got', sys.argv[-1])")
+    (tmp_path / "constraints.txt").touch()
+    (tmp_path / "pip.py").write_text("import sys; print('pip got', sys.argv[-1], *{'constraints.txt'} & {*sys.argv})")
     (tmp_path / "torch.py").write_text(f"class version: cuda = {cuda!r}\nclass cuda: is_available = lambda: {has_gpu}")
     scripts = tmp_path / ".venv" / "bin"
     scripts.mkdir(parents=True)
@@ -37,4 +38,5 @@ def test_cupy_is_added_once_for_a_gpu_or_for_the_tests(tmp_path, target, cuda, h
     output = "".join(
         subprocess.check_output(["make", "-s", *target.split()], cwd=tmp_path, env=environment, text=True) for _ in "12"
     )
-    assert output.splitlines() == [f"pip got .[{extra}]" for extra in extras]
+    installs = [f"pip got .[{extra}]" + (" constraints.txt" if extra == "dev" else "") for extra in extras]
+    assert output.splitlines() == ["pip got pip", *installs]
