@@ -33,22 +33,22 @@ class RemarkCounts:
     """How many samples each change was made to, and the first few of them."""
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._examples: dict[str, list[str]] = {}
+        self.counts: Counter[str] = Counter()
+        self.examples: dict[str, list[str]] = {}
 
     def add(self, changes: Iterable[str], sample: str) -> None:
         for change in changes:
             self._count(change, 1, [sample])
 
     def merge(self, other: "RemarkCounts") -> None:
-        for change, count in other._counts.items():
-            self._count(change, count, other._examples[change])
+        for change, count in other.counts.items():
+            self._count(change, count, other.examples[change])
 
     def lines(self) -> Iterator[str]:
-        for change, examples in sorted(self._examples.items()):
-            more = self._counts[change] - len(examples)
+        for change, examples in sorted(self.examples.items()):
+            more = self.counts[change] - len(examples)
             yield f"{change}: {', '.join(examples)}{f' and {more:,} more' if more else ''}."
 
     def _count(self, change: str, count: int, examples: list[str]) -> None:
-        self._counts[change] += count
-        self._examples[change] = [*self._examples.get(change, ()), *examples][:_EXAMPLES]
+        self.counts[change] += count
+        self.examples[change] = [*self.examples.get(change, ()), *examples][:_EXAMPLES]

@@ -1,4 +1,4 @@
-"""Telling that the process ran out of something, which must not be taken for a fault of the file in hand."""
+"""Recognising that the process ran out of memory, threads or descriptors, which is not the fault of any file."""
 
 import errno
 import re

@@ -21,7 +21,9 @@ def usable_cores() -> int:
     """Cores left by the affinity mask and the cgroup quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _cgroups("cpu"):
-        quota = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        quota = _read_fields(group / "cpu.max") or _read_fields(group / "cpu.cfs_quota_us") + _read_fields(
+            group / "cpu.cfs_period_us"
+        )
         if len(quota) == 2 and quota[0].isdigit():
             cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
     return max(cores, 1)
@@ -29,13 +31,13 @@ def usable_cores() -> int:
 
 def available_memory() -> int:
     """Bytes that the page cache could grow to: what is free or reclaimable, within the cgroup limit."""
-    meminfo = _words(_MEMINFO)
+    meminfo = _read_fields(_MEMINFO)
     if "MemAvailable:" in meminfo:
         memory = int(meminfo[meminfo.index("MemAvailable:") + 1]) * 1024
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for group in _cgroups("memory"):
-        limits = [word for name in _MEMORY_LIMITS for word in _words(group / name)]
+        limits = [word for name in _MEMORY_LIMITS for word in _read_fields(group / name)]
         memory = min([memory, *(int(limit) for limit in limits if limit.isdigit())])
     return memory
 
@@ -61,14 +63,14 @@ def translate_resource_errors(doing: str, remedy: str = "") -> Iterator[None]:
 
 def _cgroups(controller: str) -> Iterator[Path]:
     """This process's cgroup folders (version 1 or 2) and their ancestors, any of which can set the limit."""
-    for line in _words(_CGROUP_MEMBERSHIP):
+    for line in _read_fields(_CGROUP_MEMBERSHIP):
         controllers, _, path = line.partition(":")[2].partition(":")
         if controllers == "" or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
             yield from (_CGROUP_ROOT / controllers / folder for folder in (group, *group.parents))
 
 
-def _words(path: Path) -> list[str]:
+def _read_fields(path: Path) -> list[str]:
     try:
         return path.read_text().split()
     except OSError:

@@ -1,10 +1,10 @@
 """Where a dataset goes: a file on a disk, or an object that fsspec uploads once it is complete."""
 
+import math
 import os
 import re
 import secrets
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -15,7 +15,8 @@ from .._utils.progress import Progress
 from .._utils.text import without_credentials
 from ..errors import ConfigError, WriteError
 from ..format import layout
-from ..storage.remote.urls import explained, is_transient, is_url, open_url
+from ..storage.remote.objects import retried
+from ..storage.remote.urls import is_url, open_url, translate_storage_errors
 from .partial_file import PartialFile
 from .replacing import check_head, check_replaceable, is_named_as_a_dataset
 
@@ -25,7 +26,6 @@ _COLLAPSED_URL = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|s?ftp|hdfs|hf|oss|me
 _WEB = {"http", "https"}
 # Their objects appear whole or not at all, and renaming one would copy it.
 _ATOMIC = {"s3", "s3a", "gs", "gcs", "az", "abfs", "oss", "hf", *_WEB}
-_SECONDS_BEFORE_RETRIES = (1, 4, 16)
 
 
 def shown(name: Name) -> str:
@@ -53,7 +53,7 @@ def written_at(name: Name) -> int | None:
     if not is_url(name):
         return os.stat(name).st_mtime_ns
     files, path = open_url(name)
-    with explained(name), suppress(NotImplementedError):
+    with translate_storage_errors(name), suppress(NotImplementedError):
         return int(files.modified(path).timestamp() + 1) * 10**9  # Stores keep whole seconds.
     return None
 
@@ -79,7 +79,7 @@ class _Object:
 
     def check_replaceable(self, trust_name: bool) -> None:
         name = shown(self.url)
-        with explained(self.url, WriteError):
+        with translate_storage_errors(self.url, WriteError):
             self._files.invalidate_cache()
             try:
                 status = self._files.info(self._path)
@@ -91,11 +91,11 @@ class _Object:
                 check_head(name, self._files.cat_file(self._path, start=0, end=layout.HEADER.itemsize))
 
     def check_writable(self) -> None:
-        """Now, rather than after hours of work. A web server's URL may be good for one name only, so it is spared."""
+        """Now, rather than after hours of work. A web server is skipped: its URL may allow only one name."""
         if self._protocols & _WEB:
             return
-        trial = self._beside()
-        with explained(self.url, WriteError):
+        trial = self._temporary_name()
+        with translate_storage_errors(self.url, WriteError):
             if not self._protocols & _ATOMIC:
                 self._files.makedirs(self._path.rpartition("/")[0] or "/", exist_ok=True)
             self._files.pipe_file(trial, b"")
@@ -103,22 +103,14 @@ class _Object:
             self._files.rm_file(trial)
 
     def upload(self, local: Path, show_progress: bool) -> None:
-        with explained(self.url, WriteError):
-            for pause in _SECONDS_BEFORE_RETRIES:
-                try:
-                    return self._put(local, show_progress)
-                except Exception as error:
-                    if not is_transient(error):
-                        raise
-                    time.sleep(pause)
-            self._put(local, show_progress)
+        retried(self.url, lambda: self._put(local, show_progress), math.inf, WriteError)
 
     def _put(self, local: Path, show_progress: bool) -> None:
         from fsspec.callbacks import Callback
 
         size = local.stat().st_size
         options = {"method": "put", "headers": {"Content-Length": str(size)}} if self._protocols & _WEB else {}
-        target = self._path if self._protocols & _ATOMIC else self._beside()
+        target = self._path if self._protocols & _ATOMIC else self._temporary_name()
         with Progress(f"{os.path.basename(shown(self.url))}, MB uploaded", size // 10**6, enabled=show_progress) as bar:
             done = 0
 
@@ -137,7 +129,7 @@ class _Object:
                         self._files.rm_file(target)
                 raise
 
-    def _beside(self) -> str:
+    def _temporary_name(self) -> str:
         folder, slash, name = self._path.rpartition("/")
         return f"{folder}{slash}.{name}.{secrets.token_hex(4)}.partial"
 

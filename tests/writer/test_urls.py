@@ -13,7 +13,7 @@ from moto.server import ThreadedMotoServer
 from ffcv_pipeline.cli.write import command
 from ffcv_pipeline.errors import ConfigError, WriteError
 from ffcv_pipeline.fields import IntField
-from ffcv_pipeline.writer import output
+from ffcv_pipeline.storage.remote import objects
 from tests.sources import layouts
 from tests.writer.helpers import Lazy, write
 
@@ -26,7 +26,8 @@ def scratch(tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     monkeypatch.chdir(tmp_path / "scratch")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
-    monkeypatch.setattr(output, "_SECONDS_BEFORE_RETRIES", (0, 0))
+    monkeypatch.setattr(objects, "ATTEMPTS", 3)
+    monkeypatch.setattr(objects, "FIRST_PAUSE", 0)
     return tmp_path / "scratch"
 
 

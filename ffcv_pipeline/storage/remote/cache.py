@@ -18,7 +18,6 @@ import numbers
 import os
 import shutil
 import tempfile
-import time
 import warnings
 import weakref
 import zipfile
@@ -26,6 +25,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+import filelock
 import numpy as np
 import xxhash
 
@@ -35,8 +35,8 @@ from ...errors import ConfigError
 
 SLOT = np.dtype([("offset", "<i8"), ("checksum", "<u8")])  # The offset is 0 until the sample is there.
 _SUBFOLDER = "ffcv-pipeline-1"
-_SHARE_OF_THE_DISK = 0.8  # The default limit, of the room that the disk has for the cache.
-_PATIENCE = 30  # Seconds to wait for the lock. Its holder may have been suspended.
+_DISK_FRACTION = 0.8  # The default limit, as a fraction of the space that the disk has for the cache.
+_LOCK_TIMEOUT = 30  # Seconds. Its holder may have been suspended.
 
 
 class DiskCache:
@@ -66,7 +66,7 @@ class DiskCache:
         try:
             with open(self._use(key, "tables"), "rb") as file, np.load(file) as ranges:
                 return [(int(name.partition("-")[0]), ranges[name]) for name in ranges.files]
-        except Exception:  # Missing, or damaged in one of the many ways in which a zip can be. Its CRCs see to that.
+        except Exception:  # Missing, or damaged in one of the many ways in which a zip can be. Its CRCs detect that.
             return []
 
     def save_tables(self, key: str, ranges: Sequence[tuple[int, np.ndarray]]) -> None:
@@ -75,7 +75,7 @@ class DiskCache:
             for offset, data in ranges:
                 with archive.open(f"{offset}-{len(data)}.npy", "w", force_zip64=True) as member:
                     np.save(member, data)
-        with self._forgiving(), self._locked():
+        with self._warn_on_failure(), self._locked():
             if self._make_room(content.tell()) >= content.tell():
                 self._use(key, "tables").write_bytes(content.getbuffer())
 
@@ -92,7 +92,7 @@ class DiskCache:
 
     def keep(self, additions: Sequence[tuple[Path, int, np.ndarray, list[np.ndarray]]]) -> None:
         """Each addition is a `samples_path`, its object's number of samples, some sorted ids and their bytes."""
-        with self._forgiving(), self._locked():
+        with self._warn_on_failure(), self._locked():
             tables = [0 if path.exists() else count * SLOT.itemsize for path, count, _, _ in additions]
             room = self._make_room(sum(tables) + sum(len(data) for *_, samples in additions for data in samples))
             for table, (path, count, ids, samples) in zip(tables, additions, strict=True):
@@ -102,7 +102,7 @@ class DiskCache:
 
     def forget(self, path: Path, ids: np.ndarray) -> None:
         """Empty the slots of samples that were found damaged."""
-        with self._forgiving(), self._locked(), contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:
+        with self._warn_on_failure(), self._locked(), contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:
             _write_slots(file.fileno(), ids, np.zeros(len(ids), SLOT))
 
     def _append(self, path: Path, count: int, ids: np.ndarray, samples: list[np.ndarray]) -> int:
@@ -127,7 +127,7 @@ class DiskCache:
         """
         entries = [(entry.stat(), entry.name) for entry in os.scandir(self._entries) if _is_entry(entry.name)]
         used = sum(status.st_size for status, _ in entries)
-        limit = self.limit or int((used + shutil.disk_usage(self._entries).free) * _SHARE_OF_THE_DISK)
+        limit = self.limit or int((used + shutil.disk_usage(self._entries).free) * _DISK_FRACTION)
         if used + wanted > limit:
             leased = self._names_in_use()
             for status, name in sorted(entries, key=lambda entry: entry[0].st_mtime_ns):
@@ -164,28 +164,19 @@ class DiskCache:
         names = set(self._leased)
         for lease in self._entries.glob("*.lease"):
             with open(lease, errors="replace") as file:
-                if _try_lock(file.fileno(), fcntl.LOCK_SH):
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     lease.unlink()
-                else:
+                except BlockingIOError:
                     names.update(file.read().split())
         return names
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self) -> filelock.BaseFileLock:
         self._entries.mkdir(parents=True, exist_ok=True)  # The user may delete it at any time.
-        with open(self._entries / "lock", "ab") as file:
-            deadline = time.monotonic() + _PATIENCE
-            while not _try_lock(file.fileno(), fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"another process has held its lock for {_PATIENCE} seconds")
-                time.sleep(0.005)
-            try:
-                yield
-            finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if the process has forked meanwhile.
+        return filelock.FileLock(self._entries / "lock", _LOCK_TIMEOUT)
 
     @contextlib.contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _warn_on_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -199,14 +190,6 @@ class DiskCache:
 
 def _is_entry(name: str) -> bool:
     return name.endswith((".tables", ".samples"))
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _write_slots(descriptor: int, ids: np.ndarray, slots: np.ndarray) -> None:

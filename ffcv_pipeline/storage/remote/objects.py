@@ -2,25 +2,24 @@
 
 import contextlib
 import os
-import random
 import threading
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import tenacity
 
 from ..._utils.text import without_credentials
-from ...errors import DatasetError
+from ...errors import DatasetError, Error
 from .cache import DiskCache
 from .requests import Request, cut_evenly, fetch_all
-from .urls import explained, http_status, is_transient, open_url
+from .urls import http_status, is_transient, open_url, translate_storage_errors
 
 ATTEMPTS = 6  # A back end may make several of its own within each.
 FIRST_PAUSE = 0.5  # Seconds, at most. It doubles after each attempt.
-# Seconds for one attempt at a range, where the back end can be interrupted. A question about an object gets a quarter.
+# Seconds for one attempt at a range, where the back end can be interrupted. A request for metadata gets a quarter.
 TIMEOUT = 60.0
 _TIMEOUTS_IN_ALL = 2.5  # No attempt is begun after this many times as long.
 
@@ -29,15 +28,15 @@ _TAGS = ("ETag", "etag", "generation", "blob_id", "sha")
 _TIMES = ("Last-Modified", "LastModified", "last_modified", "mtime", "modification_time", "updated", "created")
 
 _Result = TypeVar("_Result")
-_turns: dict[tuple[int, int], threading.Lock] = {}
+_locks: dict[tuple[int, int], threading.Lock] = {}
 
 
 class _Connection(NamedTuple):
-    """A back end that is not asynchronous, such as FTP's, may serve only one thread at a time, which holds `turn`."""
+    """A back end that is not asynchronous, such as FTP's, may serve only one thread at a time, which holds `lock`."""
 
     filesystem: Any
     path: str
-    turn: contextlib.AbstractContextManager[Any]
+    lock: contextlib.AbstractContextManager[Any]
 
 
 class RemoteObject:
@@ -58,11 +57,11 @@ class RemoteObject:
                 f"{self.name} is a folder. Give a file, or a pattern such as {self.name.rstrip('/')}/*.ffcv."
             )
         if info.get("size") is None:
-            raise self._without_ranges()
+            raise self._no_ranges_error()
         self.size, self.version = int(info["size"]), _version(info)
-        # Times are too coarse to vouch for tables, by which everything else is checked.
+        # Times are too coarse to identify the tables, against which everything else is checked.
         self._key = f"{url} {self.size} {self.version}" if any(info.get(tag) for tag in _TAGS) else None
-        self._held = cache.load_tables(self._key) if cache and self._key else []
+        self._prefetched = cache.load_tables(self._key) if cache and self._key else []
         self.is_opening, self.has_fetched = True, False
 
     def status(self) -> tuple[int, object]:
@@ -77,14 +76,14 @@ class RemoteObject:
         ]
         buffers = [(start, np.empty(end - start, np.uint8)) for start, end in missing]
         self._fill(buffers)
-        self._held += buffers
+        self._prefetched += buffers
         self.has_fetched |= bool(buffers)
 
     def opened(self) -> None:
-        """The tables have been read and found sound, so the disk cache may keep them."""
+        """The tables have been read and validated, so the disk cache may keep them."""
         if self._cache and self._key and self.has_fetched:
-            self._cache.save_tables(self._key, self._held)
-        self._held, self.is_opening = [], False
+            self._cache.save_tables(self._key, self._prefetched)
+        self._prefetched, self.is_opening = [], False
 
     def read_into(self, offset: int, buffer: np.ndarray) -> None:
         self.expect([(offset, offset + len(buffer))])
@@ -107,7 +106,7 @@ class RemoteObject:
                     raise
                 data = b""
             if len(data) > end - start:
-                raise self._without_ranges()
+                raise self._no_ranges_error()
             if len(data) < end - start:
                 filesystem.invalidate_cache(path)
                 if filesystem.size(path) != self.size:
@@ -118,7 +117,7 @@ class RemoteObject:
         return self._attempt(request, TIMEOUT)
 
     def _find(self, start: int, end: int) -> np.ndarray | None:
-        for offset, data in self._held:
+        for offset, data in self._prefetched:
             if offset <= start and end <= offset + len(data):
                 return data[start - offset : end - offset]
         return None
@@ -147,8 +146,8 @@ class RemoteObject:
             # A forked process needs a connection of its own. It keeps its parent's too, so as never to close that.
             if os.getpid() not in self._connections:
                 self._connections[os.getpid()] = _connect(self.url)
-            filesystem, path, turn = self._connections[os.getpid()]
-            with turn:
+            filesystem, path, lock = self._connections[os.getpid()]
+            with lock:
                 return request(filesystem, path, {"timeout": timeout} if filesystem.async_impl else {})
 
         return retried(self.url, once, timeout)
@@ -157,35 +156,35 @@ class RemoteObject:
         """aiohttp calls this before it reads the body, which from such a server might not fit in memory."""
         if response.status == HTTPStatus.OK and wanted < self.size:
             response.close()
-            raise self._without_ranges()
+            raise self._no_ranges_error()
 
-    def _without_ranges(self) -> DatasetError:
+    def _no_ranges_error(self) -> DatasetError:
         return DatasetError(
             f"{self.name}: the server does not serve ranges of bytes, which reading a dataset needs. "
             "Put the file on one that does, such as object storage or nginx, or download it."
         )
 
 
-def retried(url: str, request: Callable[[], _Result], timeout: float = TIMEOUT / 4) -> _Result:
-    """Make a request again after a time-out, a server's error or a short reply. Any failure comes out explained."""
-    deadline = time.monotonic() + _TIMEOUTS_IN_ALL * timeout
-    with explained(url):
-        for attempt in range(ATTEMPTS - 1):
-            try:
-                return request()
-            except Exception as error:
-                if not is_transient(error) or time.monotonic() > deadline:
-                    raise
-            # The pauses differ, so that ranks which failed together do not come back together.
-            time.sleep(FIRST_PAUSE * 2**attempt * random.SystemRandom().uniform(0.5, 1))
-        return request()
+def retried(
+    url: str, request: Callable[[], _Result], timeout: float = TIMEOUT / 4, kind: type[Error] = DatasetError
+) -> _Result:
+    """Repeat a request after a time-out, a server error or a short reply. A lasting failure is raised as `kind`."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_transient),
+        stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(_TIMEOUTS_IN_ALL * timeout),
+        # With jitter, ranks that failed together do not retry together.
+        wait=tenacity.wait_exponential(FIRST_PAUSE / 2) + tenacity.wait_random_exponential(FIRST_PAUSE / 2),
+        reraise=True,
+    )
+    with translate_storage_errors(url, kind):
+        return retrying(request)
 
 
 def _connect(url: str) -> _Connection:
     filesystem, path = open_url(url)
     key = os.getpid(), id(filesystem)
-    turn = contextlib.nullcontext() if filesystem.async_impl else _turns.setdefault(key, threading.Lock())
-    return _Connection(filesystem, path, turn)
+    lock = contextlib.nullcontext() if filesystem.async_impl else _locks.setdefault(key, threading.Lock())
+    return _Connection(filesystem, path, lock)
 
 
 def _version(info: dict[str, Any]) -> str:

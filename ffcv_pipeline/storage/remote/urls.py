@@ -1,7 +1,8 @@
-"""Reaching object storage through fsspec, and putting its back ends' errors into words."""
+"""Reaching object storage through fsspec, and translating its back ends' errors."""
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -23,9 +24,12 @@ _BACK_ENDS = {
 }
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|CONNECTION_STRING")
 _SHORTEST_SECRET = 8
-_ABOUT_CREDENTIALS = re.compile(
-    "Credential|Token|Profile|RefreshError|Authentication"
-)  # In the names of error classes.
+# How the clouds' clients say that they have no credentials, before any server has been asked.
+_CREDENTIAL_ERRORS = {
+    "botocore.exceptions": "NoCredentialsError PartialCredentialsError ProfileNotFound SSOError TokenRetrievalError",
+    "google.auth.exceptions": "DefaultCredentialsError RefreshError",
+    "azure.core.exceptions": "ClientAuthenticationError",
+}
 _WORTH_RETRYING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
@@ -37,13 +41,13 @@ def is_url(name: object) -> bool:
 def open_url(url: str) -> tuple[Any, str]:
     """fsspec's file system for `url`, and the path within it. The file system serves only the process that asked."""
     match = _URL.match(url)
-    assert match, "is_url is the caller's to ask"
+    assert match, "the caller checks is_url"
     protocol, shown = match[1].lower(), without_credentials(url)
     if protocol in _BACK_ENDS:
         require(*_BACK_ENDS[protocol], f"Reaching {shown}")
     import fsspec  # torch needs it too, so it is always there.
 
-    with explained(url):
+    with translate_storage_errors(url):
         if protocol not in {*fsspec.available_protocols(), *fsspec.registry}:
             raise ConfigError(f"{shown}: fsspec knows no protocol {protocol!r}. Use one such as s3, gs or https.")
         options = {}
@@ -57,7 +61,7 @@ def open_url(url: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def explained(url: str, kind: type[Error] = DatasetError) -> Iterator[None]:
+def translate_storage_errors(url: str, kind: type[Error] = DatasetError) -> Iterator[None]:
     """Turn a back end's error into one of `kind` that names the cause and the fix.
 
     The back end's own error is left out of the traceback, because it may quote a signed URL.
@@ -70,30 +74,29 @@ def explained(url: str, kind: type[Error] = DatasetError) -> Iterator[None]:
         raise error from None
     except Exception as error:
         if _is_denied(error):
-            problem = f"access is denied ({_words(error)}). Check your credentials, and that they cover this name"
+            problem = f"access is denied ({_describe(error)}). Check your credentials, and that they cover this name"
         elif _is_missing(error):
             problem = "there is no such object or bucket. Check the name, and the endpoint if you have set one"
         else:
-            problem = f"the request failed ({_words(error)}). Check the server and the network, and try again"
+            problem = f"the request failed ({_describe(error)}). Check the server and the network, and try again"
         raise kind(f"{shown}: {problem}.") from None
 
 
-def is_transient(error: Exception) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same request may well succeed when it is made again."""
-    if isinstance(error, Error | MemoryError) or _is_denied(error) or _is_missing(error):
+    if not isinstance(error, Exception) or isinstance(error, Error | MemoryError):
         return False
     if status := http_status(error):
-        return (
-            status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _WORTH_RETRYING or status < HTTPStatus.BAD_REQUEST
-        )
-    return not isinstance(_causes(error)[-1], ValueError | TypeError | NotImplementedError)
+        return status in _WORTH_RETRYING or not HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR
+    is_final = isinstance(_causes(error)[-1], FileNotFoundError | ValueError | TypeError | NotImplementedError)
+    return not is_final and not _is_denied(error)
 
 
 def _is_denied(error: Exception) -> bool:
-    return http_status(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or any(
-        isinstance(cause, PermissionError) or _ABOUT_CREDENTIALS.search(type(cause).__name__)
-        for cause in _causes(error)
-    )
+    loaded = _CREDENTIAL_ERRORS.keys() & sys.modules.keys()
+    kinds = [getattr(sys.modules[module], name) for module in loaded for name in _CREDENTIAL_ERRORS[module].split()]
+    is_local = any(isinstance(cause, (PermissionError, *kinds)) for cause in _causes(error))
+    return is_local or http_status(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 def _is_missing(error: Exception) -> bool:
@@ -125,7 +128,7 @@ def _causes(error: BaseException) -> list[BaseException]:
     return causes
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, FileNotFoundError):
         error = error.__cause__ or error
     if isinstance(error, TimeoutError):
