@@ -6,7 +6,7 @@ from .._jit import Span, carve, clear, copy, inline, routine, span_at
 from .jpeg.idct import MCU_SIZE, McuRange, Planes
 from .jpeg.region import decode_region
 from .resize.bands import carve_band, resize_planes, resize_rgb
-from .resize.filters import build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
+from .resize.filters import Filter, build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .sample import DONE, UNSUPPORTED, Image, sample_kernel
 
 VALUE = np.dtype([("address", np.int64), ("size", np.int64)], align=True)
@@ -17,7 +17,7 @@ STORED_IMAGE = np.dtype(
     [(name, np.int64) for name in ("address", "size", "is_raw", "image_height", "image_width", *_CROP_FIELDS)],
     align=True,
 )
-NARROWEST_JPEG = 5  # Below this libjpeg doubles chroma in another way.
+MIN_JPEG_WIDTH = 5  # Below this libjpeg doubles chroma in another way.
 
 
 @sample_kernel(VALUE)
@@ -33,13 +33,25 @@ def copy_value(source: Image, target: Image, value: np.record, constants: Span, 
 def decode_image(source: Image, target: Image, stored: np.record, constants: Span, scratch: Span) -> int:
     """Decode, crop, resize and mirror."""
     image = Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, 3)
-    return resize_raw(image, target, stored, scratch) if stored.is_raw else resize_jpeg(image, target, stored, scratch)
+    return decode_rgb(image, target, stored, scratch)
 
 
 @sample_kernel(CROP)
 def resize_crop(source: Image, target: Image, crop: np.record, constants: Span, scratch: Span) -> int:
     """Crop, resize and mirror an RGB image."""
     return resize_raw(source, target, crop, scratch)
+
+
+@inline
+def make_filters(crop: np.record, top: int, left: int, target: Image, space: Span) -> tuple[Filter, Filter, Span]:
+    """The filters down and across a crop that starts at `top` and `left`. The caller checks the space that is left."""
+    kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
+    down, space = carve_filter(space, kind, crop.height, target.height)
+    across, space = carve_filter(space, kind, crop.width, target.width)
+    if len(space) >= 0:
+        build_filter(down, kind, top, crop.height)
+        build_filter(across, kind, left, crop.width)
+    return down, across, space
 
 
 @routine
@@ -53,14 +65,10 @@ def resize_raw(source: Image, target: Image, crop: np.record, space: Span) -> in
         for y in range(target.height):
             copy(target.data + 3 * y * target.width, corner + y * stride, 3 * target.width)
         return DONE
-    kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
-    down, space = carve_filter(space, kind, crop.height, target.height)
-    across, space = carve_filter(space, kind, crop.width, target.width)
+    down, across, space = make_filters(crop, 0, 0, target, space)
     band, space = carve_band(space, 3 * crop.width, target.width)
     if len(space) < 0:
         return len(space)
-    build_filter(down, kind, 0, crop.height)
-    build_filter(across, kind, 0, crop.width)
     resize_rgb(corner, stride, crop.width, down, across, crop.mirror != 0, band, target)
     return DONE
 
@@ -83,30 +91,27 @@ def decode_under(jpeg: Image, crop: np.record, with_chroma: bool, space: Span) -
     luma, space = carve(space, np.uint8, height * stride)
     chroma, space = carve(space, np.uint8, height // 2 * stride if with_chroma else 0)
     planes, result = Planes(luma, chroma, stride), UNSUPPORTED
-    if jpeg.width >= NARROWEST_JPEG:
+    if jpeg.width >= MIN_JPEG_WIDTH:
         result = decode_region(jpeg.data, jpeg.height, jpeg.width, McuRange(top, left, bottom, right), planes, space)
     return result, planes, crop.top - top * MCU_SIZE, crop.left - left * MCU_SIZE, space
 
 
 @inline
-def resize_jpeg(jpeg: Image, target: Image, crop: np.record, space: Span) -> int:
+def decode_rgb(jpeg: Image, target: Image, crop: np.record, space: Span) -> int:
+    if crop.is_raw:
+        return resize_raw(jpeg, target, crop, space)
     result, planes, top, left, space = decode_under(jpeg, crop, True, space)
     if result != DONE:
         return result
     chroma_height = mcus_under(crop.top, crop.height, jpeg.height)[2]
     first, after, chroma_width = mcus_under(crop.left, crop.width, jpeg.width)
     width = (after - first) * MCU_SIZE
-
-    kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
-    down, space = carve_filter(space, kind, crop.height, target.height)
-    across, space = carve_filter(space, kind, crop.width, target.width)
+    down, across, space = make_filters(crop, top, left, target, space)
     chroma_down, space = carve_chroma_filter(space, down, chroma_height)
     chroma_across, space = carve_chroma_filter(space, across, chroma_width)
     band, space = carve_band(space, width, target.width)
     if len(space) < 0:
         return len(space)
-    build_filter(down, kind, top, crop.height)
-    build_filter(across, kind, left, crop.width)
     build_chroma_filter(chroma_down, down, chroma_height)
     build_chroma_filter(chroma_across, across, chroma_width)
     resize_planes(planes, width, down, across, chroma_down, chroma_across, crop.mirror != 0, band, target)

@@ -4,9 +4,8 @@ import numpy as np
 
 from .._jit import Span, carve, copy, inline, routine, span_at
 from .augment.regions import copy_window
-from .decode import STORED_IMAGE, decode_under, resize_jpeg, resize_raw
+from .decode import STORED_IMAGE, decode_rgb, decode_under, make_filters
 from .resize.bands import carve_band, resize_grey
-from .resize.filters import build_filter, carve_filter, choose_kind
 from .sample import DONE, Image, sample_kernel
 
 # The crop is resized to this size, and the target is a window of that, as in `regions.cut_window`.
@@ -28,16 +27,12 @@ def decode_window(source: Image, target: Image, stored: np.record, fill: Span, s
         return len(space)
     resized = target if is_whole else Image(room, height, width, target.channels)
     image = Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, 3)
-    if target.channels == 1:
-        result = (
-            _luma_of_raw(image, resized, stored, space)
-            if stored.is_raw
-            else _luma_of_jpeg(image, resized, stored, space)
-        )
+    if target.channels == 3:
+        result = decode_rgb(image, resized, stored, space)
+    elif stored.is_raw:
+        result = _luma_of_raw(image, resized, stored, space)
     else:
-        result = (
-            resize_raw(image, resized, stored, space) if stored.is_raw else resize_jpeg(image, resized, stored, space)
-        )
+        result = _luma_of_jpeg(image, resized, stored, space)
     if result == DONE and not is_whole:
         copy_window(resized, target, top, left, stored.padding_mode, fill)
     return result
@@ -69,13 +64,9 @@ def _resize_luma(corner: Span, stride: int, target: Image, crop: np.record, spac
         for y in range(target.height):
             copy(target.data + y * target.width, corner + y * stride, target.width)
         return DONE
-    kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
-    down, space = carve_filter(space, kind, crop.height, target.height)
-    across, space = carve_filter(space, kind, crop.width, target.width)
+    down, across, space = make_filters(crop, 0, 0, target, space)
     band, space = carve_band(space, crop.width, target.width)
     if len(space) < 0:
         return len(space)
-    build_filter(down, kind, 0, crop.height)
-    build_filter(across, kind, 0, crop.width)
     resize_grey(corner, stride, crop.width, down, across, crop.mirror != 0, band, target)
     return DONE

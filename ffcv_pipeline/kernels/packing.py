@@ -13,10 +13,10 @@ import numpy as np
 
 from .._jit import Span, address_of, carve, clear, copy, inline, record_at, routine, span_at, view
 from .._jit.system import call, fetch_add
-from .decode import NARROWEST_JPEG, STORED_IMAGE, mcus_under
+from .decode import MIN_JPEG_WIDTH, STORED_IMAGE, mcus_under
 from .jpeg.header import COMPONENTS, Header, carve_header, parse_header
 from .jpeg.idct import MCU_SIZE
-from .jpeg.segments import SPARE_STARTS, find_segments, follows_its_marker
+from .jpeg.segments import SPARE_STARTS, find_segments, has_right_marker
 from .packed import (
     ALIGNMENT,
     BLOCK,
@@ -129,7 +129,7 @@ def _axis(start: int, length: int, image_length: int, outputs: int) -> _Axis:
 @inline
 def _pack_jpeg(stored: np.record, job: np.record, block: Span, space: Span) -> int:
     """Returns what a kernel does. It claims nothing unless it succeeds."""
-    if stored.is_raw or stored.image_width < NARROWEST_JPEG:
+    if stored.is_raw or stored.image_width < MIN_JPEG_WIDTH:
         return UNSUPPORTED
     rows = _axis(stored.top, stored.height, stored.image_height, stored.out_height)
     columns = _axis(stored.left, stored.width, stored.image_width, stored.out_width)
@@ -155,7 +155,7 @@ def _pack_jpeg(stored: np.record, job: np.record, block: Span, space: Span) -> i
     for first in range(corner, after, stride):
         data_size += starts[first + columns.mcus] - starts[first]
         for mcu in range(first, first + columns.mcus):
-            if not follows_its_marker(scan, starts, mcu):
+            if not has_right_marker(scan, starts, mcu):
                 return UNSUPPORTED
 
     kind = choose_kind(stored.interpolation, rows.length, columns.length, rows.outputs, columns.outputs)

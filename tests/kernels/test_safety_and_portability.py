@@ -26,6 +26,7 @@ def fuzz(**variables):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_no_jpeg_makes_a_kernel_stray_and_the_portable_path_gives_the_same_pixels():
     checked = fuzz(NUMBA_BOUNDSCHECK="1", **PORTABLE)
     assert len(checked["results"]) == 3 and min(checked["results"].values()) > 500
@@ -68,6 +69,7 @@ print(machine.emit_assembly(module).count(".8h"))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the other tests already run the portable path here")
 def test_the_portable_path_compiles_to_arm_vector_instructions():
     done = python("-c", FOR_ARM, **PORTABLE)

@@ -20,7 +20,7 @@ from .header import HUFFMAN_TABLES, Header
 LONGEST_CODE = 16
 LARGEST_VALUE_BITS = 11  # F.1.2.1
 LOOKUPS_PER_REFILL = 3
-_MOST_BITS_USED = 56 // LOOKUPS_PER_REFILL  # By one entry.
+_MAX_BITS_USED = 56 // LOOKUPS_PER_REFILL  # By one entry.
 END_OF_BLOCK = 64  # As an advance.
 _SYMBOLS = 256
 
@@ -76,7 +76,7 @@ def long_symbol(lookups: Lookups, table: int, bits: int) -> tuple[int, int, int]
     if length > LONGEST_CODE:
         return 0, END_OF_BLOCK, 0
     index = top_bits(bits, length) + lookups.shifts[table * LONGEST_CODE + length - 1]
-    advance, size = meaning(table, lookups.symbols[table * _SYMBOLS + index])
+    advance, size = advance_and_size(table, lookups.symbols[table * _SYMBOLS + index])
     if size > LARGEST_VALUE_BITS:
         return 0, END_OF_BLOCK, 0
     return _extend(top_bits(bits, length + size) & (1 << size) - 1, size), advance, length + size
@@ -89,7 +89,7 @@ def _extend(bits: int, size: int) -> int:
 
 
 @inline
-def meaning(table: int, symbol: int) -> tuple[int, int]:
+def advance_and_size(table: int, symbol: int) -> tuple[int, int]:
     """How far a symbol advances, and how many bits of value follow it (F.1.2.1 and F.1.2.2)."""
     if table < _FIRST_AC_TABLE:
         return 1, symbol
@@ -130,10 +130,10 @@ def _build_table(definition: Span, table: int, entries: Span, bits: int) -> None
     for length in range(1, bits + 1):
         count = 1 << bits - length
         for _ in range(definition[length - 1]):
-            advance, size = meaning(table, definition[LONGEST_CODE + index])
+            advance, size = advance_and_size(table, definition[LONGEST_CODE + index])
             code, in_view, used = at >> bits - length, length + min(size, 1), length + size
             positive = negative = too_long
-            if in_view <= bits and size <= LARGEST_VALUE_BITS and used <= _MOST_BITS_USED:
+            if in_view <= bits and size <= LARGEST_VALUE_BITS and used <= _MAX_BITS_USED:
                 entry = in_view << _IN_VIEW_AT | advance << ADVANCE_AT | 64 - used << UNUSED_AT | used
                 positive = entry | -(code << size) << OFFSET_AT
                 negative = entry | -(code << size) - (1 << size) + 1 << OFFSET_AT
@@ -169,7 +169,7 @@ def _pair_up(pairs: Span, bits: int, singles: Span) -> None:
             second = singles[i << _SINGLE_BITS - rest]
             second_used, spare = second & 0xFF, rest - (second >> _IN_VIEW_AT & 0xFF)
             count = 1 << max(spare, 0)
-            if spare >= 0 and used + second_used <= _MOST_BITS_USED:
+            if spare >= 0 and used + second_used <= _MAX_BITS_USED:
                 # The leading symbol's bits are among those used, so the offset takes them away again.
                 _fill(pairs + (at + i), count, wrapping_add(second, shared | -(prefix << second_used) << OFFSET_AT))
             i += count

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit import Span, carve, inline, routine, view
-from ..simd.bits import big_endian_word, now, seldom, shift_right, trailing_zeros
+from ..simd.bits import big_endian_word, in_register, shift_right, trailing_zeros, unlikely
 from .codes import (
     ADVANCE_AT,
     LARGEST_VALUE_BITS,
@@ -61,7 +61,7 @@ def decode_until_one_finishes(space: Span) -> None:
     states = lanes.state[0], lanes.state[1], lanes.state[2], lanes.state[3]
     while states[0] | states[1] | states[2] | states[3] < FINISHED:
         bits = _refill(lanes, 0), _refill(lanes, 1), _refill(lanes, 2), _refill(lanes, 3)
-        for _ in range(now(LOOKUPS_PER_REFILL)):  # Unrolled, the loop runs out of registers.
+        for _ in range(in_register(LOOKUPS_PER_REFILL)):  # Unrolled, the loop runs out of registers.
             bits, states = _advance_all(lanes, bits, states)
         for lane in range(LANES):
             lanes.position[lane] += trailing_zeros(bits[lane])
@@ -77,10 +77,10 @@ def _advance_all(lanes: Lanes, bits: _Four, states: _Four) -> tuple[_Four, _Four
     bits1, state1, value1 = _advance(lanes, 1, bits[1], states[1], entry1)
     bits2, state2, value2 = _advance(lanes, 2, bits[2], states[2], entry2)
     bits3, state3, value3 = _advance(lanes, 3, bits[3], states[3], entry3)
-    _keep(lanes, 0, state0, value0)
-    _keep(lanes, 1, state1, value1)
-    _keep(lanes, 2, state2, value2)
-    _keep(lanes, 3, state3, value3)
+    _store_coefficient(lanes, 0, state0, value0)
+    _store_coefficient(lanes, 1, state1, value1)
+    _store_coefficient(lanes, 2, state2, value2)
+    _store_coefficient(lanes, 3, state3, value3)
     return (bits0, bits1, bits2, bits3), (state0, state1, state2, state3)
 
 
@@ -112,7 +112,7 @@ def _decode_while_below(lanes: Lanes, limit: int, reached: int, state: int, posi
         advance, value = _byte(lanes, entry, ADVANCE_AT), _value(lanes, entry, fuller)
         bits, fuller = fuller << (used & 63), _bits_at(lanes, position) << (used & 63)
         position += used
-        if seldom(used == 0):
+        if unlikely(used == 0):
             value, advance, position = _long_symbol(lanes, leading, position)
             bits = fuller = _bits_at(lanes, position)
             leading = 0
@@ -131,7 +131,7 @@ def _bits_at(lanes: Lanes, position: int) -> int:
 @inline
 def _refill(lanes: Lanes, lane: int) -> int:
     """At least 56 bits of the stream, then a one that rises as they are used and so counts them."""
-    return now(_bits_at(lanes, lanes.position[lane]) | 1)
+    return in_register(_bits_at(lanes, lanes.position[lane]) | 1)
 
 
 @inline
@@ -154,25 +154,25 @@ def _value(lanes: Lanes, entry: int, bits: int) -> int:
 @inline
 def _find(lanes: Lanes, bits: int, state: int) -> int:
     table = lanes.states.next_lookup[state]
-    return now(table + shift_right(bits, table))
+    return in_register(table + shift_right(bits, table))
 
 
 @inline
 def _advance(lanes: Lanes, lane: int, bits: int, state: int, entry: int) -> tuple[int, int, int]:
     """Use an entry. Returns the bits that are left, the new state, and the value that is still to be kept."""
     used = _byte(lanes, entry, 0)
-    if seldom(used == 0):
+    if unlikely(used == 0):
         table, position = _word(lanes, entry, LEADING_AT), lanes.position[lane] + trailing_zeros(bits)
         value, advance, lanes.position[lane] = _long_symbol(lanes, table, position)
-        return _refill(lanes, lane), now(lanes.states.next_state[state] + advance), value
-    _keep(lanes, lane, state + 1, _word(lanes, entry, LEADING_AT))
-    state = now(lanes.states.next_state[state] + _byte(lanes, entry, ADVANCE_AT))
-    value = now(_value(lanes, entry, bits))
-    return now(bits << (used & 63)), state, value
+        return _refill(lanes, lane), in_register(lanes.states.next_state[state] + advance), value
+    _store_coefficient(lanes, lane, state + 1, _word(lanes, entry, LEADING_AT))
+    state = in_register(lanes.states.next_state[state] + _byte(lanes, entry, ADVANCE_AT))
+    value = in_register(_value(lanes, entry, bits))
+    return in_register(bits << (used & 63)), state, value
 
 
 @inline
-def _keep(lanes: Lanes, lane: int, state: int, value: int) -> None:
+def _store_coefficient(lanes: Lanes, lane: int, state: int, value: int) -> None:
     lanes.coefficients[lane * LANE_COEFFICIENTS + lanes.states.place[state]] = value
 
 
@@ -180,6 +180,6 @@ def _keep(lanes: Lanes, lane: int, state: int, value: int) -> None:
 def _long_symbol(lanes: Lanes, table: int, position: int) -> tuple[int, int, int]:
     """The value and the advance of a symbol that the lookup table does not hold, and the position after it."""
     value, advance, used = long_symbol(lanes.lookups, table, _bits_at(lanes, position))
-    if seldom(used == 0):
+    if unlikely(used == 0):
         lanes.bad_code[0] = 1
     return value, advance, position + used

@@ -19,7 +19,7 @@ from ..simd import (
     splat,
     store,
     swap_middle_quarters,
-    transpose_halves,
+    transpose_8x8,
 )
 
 MCU_SIZE = 16
@@ -66,6 +66,20 @@ class Planes(NamedTuple):
 
 
 @inline
+def next_mcu(at: tuple[int, int], columns: int) -> tuple[int, int]:
+    """The row and column of the MCU that follows, in rows of `columns` MCUs."""
+    row, column = at
+    return (row, column + 1) if column + 1 < columns else (row + 1, 0)
+
+
+@inline
+def mcu_corners(planes: Planes, at: tuple[int, int]) -> tuple[Span, int]:
+    """The luma from the corner of the MCU at a row and column, and the offset of its chroma, which may be absent."""
+    row, column = at
+    return planes.luma + (row * planes.stride + column) * MCU_SIZE, row * 8 * planes.stride + column * MCU_SIZE
+
+
+@inline
 def set_steps(steps: Span, scale: Span, luma: Span, blue: Span, red: Span) -> None:
     """Lay the components' quantiser steps (in coded order) and the fixed scale out by lane."""
     for n in range(64):
@@ -79,13 +93,11 @@ def set_steps(steps: Span, scale: Span, luma: Span, blue: Span, red: Span) -> No
 @routine
 def reconstruct(coefficients: Span, steps: Span, scale: Span, planes: Planes, row: int, column: int) -> None:
     """Write the MCU at that row and column (counted in MCUs) of the planes, and zero its coefficients."""
-    stride = planes.stride
-    luma = planes.luma + (row * stride + column) * MCU_SIZE
+    stride, (luma, chroma) = planes.stride, mcu_corners(planes, (row, column))
     _reconstruct_pair(coefficients, steps, scale, luma, stride)
     _reconstruct_pair(coefficients + PAIR, steps, scale, luma + 8 * stride, stride)
     if len(planes.chroma):
-        chroma = planes.chroma + (row * 8 * stride + column * MCU_SIZE)
-        _reconstruct_pair(coefficients + 2 * PAIR, steps + PAIR, scale, chroma, stride)
+        _reconstruct_pair(coefficients + 2 * PAIR, steps + PAIR, scale, planes.chroma + chroma, stride)
     else:
         clear(coefficients + 2 * PAIR, PAIR)
 
@@ -93,14 +105,14 @@ def reconstruct(coefficients: Span, steps: Span, scale: Span, planes: Planes, ro
 @inline
 def _reconstruct_pair(pair: Span, steps: Span, scale: Span, target: Span, stride: int) -> None:
     columns = (
-        _take(pair, steps, scale, 0),
-        _take(pair, steps, scale, 1),
-        _take(pair, steps, scale, 2),
-        _take(pair, steps, scale, 3),
-        _take(pair, steps, scale, 4),
-        _take(pair, steps, scale, 5),
-        _take(pair, steps, scale, 6),
-        _take(pair, steps, scale, 7),
+        _dequantise(pair, steps, scale, 0),
+        _dequantise(pair, steps, scale, 1),
+        _dequantise(pair, steps, scale, 2),
+        _dequantise(pair, steps, scale, 3),
+        _dequantise(pair, steps, scale, 4),
+        _dequantise(pair, steps, scale, 5),
+        _dequantise(pair, steps, scale, 6),
+        _dequantise(pair, steps, scale, 7),
     )
     rows = transform_blocks(columns)
     _store_rows(target, stride, rows[0], rows[1])
@@ -110,7 +122,7 @@ def _reconstruct_pair(pair: Span, steps: Span, scale: Span, target: Span, stride
 
 
 @inline
-def _take(pair: Span, steps: Span, scale: Span, column: int) -> Vector:
+def _dequantise(pair: Span, steps: Span, scale: Span, column: int) -> Vector:
     at = 16 * column
     coefficients = interleave_low_halves(load(pair, at, 8), load(pair, at + 8, 8))
     store(pair, at, splat(0, np.int32, 16))
@@ -121,7 +133,7 @@ def _take(pair: Span, steps: Span, scale: Span, column: int) -> Vector:
 def transform_blocks(columns: tuple[Vector, ...]) -> tuple[Vector, ...]:
     """From the columns of dequantised blocks that lie side by side to their rows of samples, still with FRACTION."""
     level_shift_and_rounding = (128 << FRACTION) + (1 << FRACTION - 1)
-    return _transform(transpose_halves(_transform(columns, 0)), level_shift_and_rounding)
+    return _transform(transpose_8x8(_transform(columns, 0)), level_shift_and_rounding)
 
 
 @inline

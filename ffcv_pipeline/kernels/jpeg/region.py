@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._jit import Span, address_of, carve, clear, copy, inline, routine, span_at
 from ..sample import DAMAGED, DONE, UNSUPPORTED
+from .avx512.region import MIN_MCUS, USE_AVX512, decode_with_avx512
 from .codes import build_lookups
 from .header import COMPONENTS, carve_header, parse_header
 from .huffman import (
@@ -21,10 +22,9 @@ from .huffman import (
     decode_until_one_finishes,
     lanes_in,
 )
-from .idct import MCU_COEFFICIENTS, MCU_SIZE, PLACES, STEPS, McuRange, Planes, reconstruct, set_steps
-from .segments import SPARE_STARTS, UNSTUFF_PADDING, find_segments, follows_its_marker, segment_end, unstuff
+from .idct import MCU_COEFFICIENTS, MCU_SIZE, PLACES, STEPS, McuRange, Planes, next_mcu, reconstruct, set_steps
+from .segments import SPARE_STARTS, UNSTUFF_PADDING, find_segments, has_right_marker, segment_end, unstuff
 from .tables import BLOCKS, FINISHED, PARKED, START, build_states
-from .wide import FEWEST_MCUS, PAYS, decode_wide
 
 _USUAL_HEADER_SIZE = 1024
 
@@ -76,9 +76,9 @@ def decode_region(jpeg: Span, height: int, width: int, region: McuRange, planes:
     if not find_segments(scan.data, last_mcu // scan.interval + 1, starts):
         return DAMAGED
     set_steps(steps, scale, head + header.quantisers[0], head + header.quantisers[1], head + header.quantisers[2])
-    if PAYS and scan.interval == 1 and (region.bottom - region.top) * (region.right - region.left) >= FEWEST_MCUS:
+    if USE_AVX512 and scan.interval == 1 and (region.bottom - region.top) * (region.right - region.left) >= MIN_MCUS:
         room = carve(lanes.streams, np.uint8, len(head))[1]
-        result = decode_wide(head, header, scan.data, starts, columns, region, steps, scale, planes, room)
+        result = decode_with_avx512(head, header, scan.data, starts, columns, region, steps, scale, planes, room)
         if result != UNSUPPORTED:
             return result
     build_lookups(head, header, lanes.lookups)
@@ -152,7 +152,7 @@ def _start_segment(
     lanes.state[lane], lanes.position[lane] = START, 8 * stream
     tasks.left[lane], tasks.end[lane] = count, 8 * (stream + size)
     clear(tasks.predictions + lane * COMPONENTS, COMPONENTS)
-    if not follows_its_marker(scan.data, scan.starts, segment):
+    if not has_right_marker(scan.data, scan.starts, segment):
         lanes.bad_code[0] = 1
     return (row, column) if column < region.right else (row + 1, region.left)
 
@@ -179,5 +179,5 @@ def _finish_mcu(
         lanes.state[lane] = PARKED
         return unused_bits >= 0 and (unused_bits < 8 or not tasks.is_whole[lane])
     lanes.state[lane] = START
-    tasks.row[lane], tasks.column[lane] = (row, column + 1) if column + 1 < scan.columns else (row + 1, 0)
+    tasks.row[lane], tasks.column[lane] = next_mcu((row, column), scan.columns)
     return unused_bits >= 0

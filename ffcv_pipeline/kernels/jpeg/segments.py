@@ -58,7 +58,7 @@ def segment_end(scan: Span, starts: Span, segment: int) -> int:
 
 
 @inline
-def follows_its_marker(scan: Span, starts: Span, segment: int) -> bool:
+def has_right_marker(scan: Span, starts: Span, segment: int) -> bool:
     """Restart markers count from 0 to 7 (E.1.4), so a lost or a stray one shows."""
     return segment == 0 or scan[starts[segment] - 1] == _RST0 + (segment - 1 & 7)
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..._jit import Span, carve, copy, inline, routine
 from ..jpeg.idct import Planes
 from ..sample import Image
-from ..simd import Vector, convert, halves, join, load, multiply_q15, pack_bytes, store, transpose_halves
+from ..simd import Vector, convert, halves, join, load, multiply_q15, pack_bytes, store, transpose_8x8
 from ..simd.bits import prefetch
 from .filters import Filter
 
@@ -54,7 +54,7 @@ def resize_rgb(
     for top in range(0, target.height, BAND):
         _filter_down(source, stride, 3 * width, down, top, band, band.columns)
         for x in range(target.width):
-            _expect_column(target, top, x)
+            _prefetch_column(target, top, x)
             at, shares = 3 * across.first[x], across.shares + x * across.steps
             red, green, blue = _column(band.columns, at), _column(band.columns, at + 1), _column(band.columns, at + 2)
             red_sum, green_sum, blue_sum = (red >> 1) + _HALF, (green >> 1) + _HALF, (blue >> 1) + _HALF
@@ -104,7 +104,7 @@ def _with_steps(taps: Filter, steps: int) -> Filter:
 def _convert_across(across: Filter, chroma_across: Filter, mirror: bool, band: Band, target: Image, top: int) -> None:
     to, direction = (target.width - 1, -1) if mirror else (0, 1)
     for x in range(target.width):
-        _expect_column(target, top, x)
+        _prefetch_column(target, top, x)
         luma = _luma_across(band.columns, across, x) + _HALF
         cb, cr = _chroma_across(band.chroma_columns, chroma_across, x)
         red = luma + cr + multiply_q15(cr, RED_CR)
@@ -114,7 +114,7 @@ def _convert_across(across: Filter, chroma_across: Filter, mirror: bool, band: B
 
 
 @inline
-def _expect_column(target: Image, top: int, x: int) -> None:
+def _prefetch_column(target: Image, top: int, x: int) -> None:
     """A batch is not in the cache. So for each column that a band works out, fetch as many bytes of its target."""
     prefetch(target.data, 3 * (top * target.width + x * BAND))
 
@@ -191,7 +191,7 @@ def _filter_down(source: Span, stride: int, row_bytes: int, taps: Filter, top: i
         _filter_rows(source, stride, row_bytes, taps, top, band)
     for x in range(0, row_bytes, 8):
         rows = band.rows + x
-        tile = transpose_halves(
+        tile = transpose_8x8(
             (
                 _row_pair(rows, band.stride, 0),
                 _row_pair(rows, band.stride, 1),
@@ -250,7 +250,7 @@ def _filter_row(source: Span, stride: int, row_bytes: int, shares: Span, steps: 
 
 @inline
 def _output_tile(columns: Span, x: int) -> tuple[Vector, ...]:
-    return transpose_halves(
+    return transpose_8x8(
         (
             _column(columns, x),
             _column(columns, x + 1),

@@ -33,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def pick(code: Code, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+def shuffle(code: Code, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     """For primitives: the given lanes of two vectors laid end to end."""
     return code.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
 
@@ -43,7 +43,7 @@ def broadcast(code: Code, value: Any, given: Any, vector: VectorType) -> Any:
         return value
     value = code.context.cast(code.builder, value, given, vector.dtype)
     single = code.builder.insert_element(ir.Constant(code.ir_type(vector), ir.Undefined), value, I32(0))
-    return pick(code, single, single, [0] * vector.lanes)
+    return shuffle(code, single, single, [0] * vector.lanes)
 
 
 def _filled(vector: Any, value: int) -> Any:
@@ -115,13 +115,13 @@ def convert(code: Code, vector: Any, dtype: Any) -> Any:
 
 @primitive(lambda first, second: VectorType(first.dtype, 2 * first.lanes))
 def join(code: Code, first: Any, second: Any) -> Any:
-    return pick(code, first, second, range(code.result.lanes))
+    return shuffle(code, first, second, range(code.result.lanes))
 
 
 @primitive(lambda vector: types.UniTuple(VectorType(vector.dtype, vector.lanes // 2), 2))
 def halves(code: Code, vector: Any) -> Any:
     half = vector.type.count // 2
-    return cgutils.pack_array(code.builder, [pick(code, vector, vector, range(i, i + half)) for i in (0, half)])
+    return cgutils.pack_array(code.builder, [shuffle(code, vector, vector, range(i, i + half)) for i in (0, half)])
 
 
 @primitive(lambda first, second: VectorType(types.int16, 2 * first.lanes))
@@ -163,20 +163,20 @@ def pack_bytes(code: Code, first: Any, second: Any) -> Any:
     if lanes == 16 and code.has_feature("avx2"):
         return code.call("llvm.x86.avx2.packuswb", code.ir_type(code.result), first, second)
     order = [group + source + i for group in range(0, lanes, 8) for source in (0, lanes) for i in range(8)]
-    both = pick(code, first, second, order)
+    both = shuffle(code, first, second, order)
     both = code.call(f"llvm.smax.v{2 * lanes}i16", both.type, both, _filled(both, 0))
     both = code.call(f"llvm.smin.v{2 * lanes}i16", both.type, both, _filled(both, 255))
     return code.builder.trunc(both, code.ir_type(code.result))
 
 
 @primitive(_same)
-def transpose_halves(code: Code, rows: Any) -> Any:
+def transpose_8x8(code: Code, rows: Any) -> Any:
     """Eight vectors of int16 are 8 x 8 matrices side by side. Transpose each in its place."""
     lanes = code.result.dtype.lanes
 
     def interleave(first: Any, second: Any, width: int, start: int) -> Any:
         groups = [left + start + offset for left in range(0, lanes, 8) for offset in range(0, 4, width)]
-        return pick(
+        return shuffle(
             code, first, second, [g + source + i for g in groups for source in (0, lanes) for i in range(width)]
         )
 
@@ -191,10 +191,10 @@ def transpose_halves(code: Code, rows: Any) -> Any:
 def swap_middle_quarters(code: Code, vector: Any) -> Any:
     """After `pack_bytes`, this puts each of its two vectors back in one piece."""
     quarter = vector.type.count // 4
-    return pick(code, vector, vector, [q * quarter + i for q in (0, 2, 1, 3) for i in range(quarter)])
+    return shuffle(code, vector, vector, [q * quarter + i for q in (0, 2, 1, 3) for i in range(quarter)])
 
 
 @primitive(_same)
 def reverse_triples(code: Code, vector: Any) -> Any:
     """The last 15 of 16 bytes are five RGB pixels. Put them first, in reverse order."""
-    return pick(code, vector, vector, [13 - 3 * pixel + channel for pixel in range(5) for channel in range(3)] + [0])
+    return shuffle(code, vector, vector, [13 - 3 * pixel + channel for pixel in range(5) for channel in range(3)] + [0])

@@ -56,12 +56,12 @@ def prefetch(code: Code, data: Any, index: Any) -> None:
 
 
 @primitive(types.int64)
-def now(code: Code, word: Any) -> Any:
+def in_register(code: Code, word: Any) -> Any:
     """The word, in a register. The compiler may neither put off working it out nor move a memory access past it."""
     return code.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0,~{memory}", [word], side_effect=True)
 
 
 @primitive(types.boolean)
-def seldom(code: Code, condition: Any) -> Any:
+def unlikely(code: Code, condition: Any) -> Any:
     """The condition, with a hint to keep the code for its being true out of the way."""
     return code.call("llvm.expect.i1", _BIT, condition, _BIT(0))

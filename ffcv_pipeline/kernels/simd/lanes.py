@@ -9,7 +9,7 @@ from numba.core import cgutils
 from ..._jit import Code, primitive
 from ..._jit.primitive import I64
 from ..._jit.span import elements
-from . import VectorType, broadcast, pick
+from . import VectorType, broadcast, shuffle
 
 
 def _extreme(code: Code, relation: str, first: Any, second: Any) -> Any:
@@ -54,15 +54,15 @@ def sum_of_lanes(code: Code, vector: Any) -> Any:
 @primitive(lambda pixels: types.UniTuple(VectorType(pixels.dtype, pixels.lanes // 3), 3))
 def split_channels(code: Code, pixels: Any) -> Any:
     """From interleaved RGB to a vector for each channel."""
-    channels = [pick(code, pixels, pixels, range(channel, pixels.type.count, 3)) for channel in range(3)]
+    channels = [shuffle(code, pixels, pixels, range(channel, pixels.type.count, 3)) for channel in range(3)]
     return cgutils.pack_array(code.builder, channels)
 
 
 @primitive(lambda red, green, blue: VectorType(red.dtype, 3 * red.lanes))
 def merge_channels(code: Code, red: Any, green: Any, blue: Any) -> Any:
     count = red.type.count
-    first, second = pick(code, red, green, range(2 * count)), pick(code, blue, blue, range(2 * count))
-    return pick(code, first, second, [channel * count + lane for lane in range(count) for channel in range(3)])
+    first, second = shuffle(code, red, green, range(2 * count)), shuffle(code, blue, blue, range(2 * count))
+    return shuffle(code, first, second, [channel * count + lane for lane in range(count) for channel in range(3)])
 
 
 class _Access:

@@ -51,7 +51,7 @@ def shift_in(code: Code, high: Any, low: Any, count: Any) -> Any:
 
 
 @primitive(lambda vector: vector)
-def swap_bytes(code: Code, vector: Any) -> Any:
+def bswap(code: Code, vector: Any) -> Any:
     return code.call(f"llvm.bswap.{_suffix(vector)}", vector.type, vector)
 
 
@@ -93,7 +93,7 @@ def scatter(code: Code, span: Any, indices: Any, words: Any, mask: Any) -> None:
 
 
 @primitive(lambda span, index, mask, other: other if span.dtype == other.dtype else None)
-def deal(code: Code, span: Any, index: Any, mask: Any, other: Any) -> Any:
+def expand(code: Code, span: Any, index: Any, mask: Any, other: Any) -> Any:
     """`other`, with the elements from `index` on in its chosen lanes. There must be enough for all lanes."""
     pointer = elements(code, span, index, I64(other.type.count))
     return code.call(f"llvm.masked.expandload.{_suffix(other)}", other.type, pointer, mask, other)

@@ -5,20 +5,20 @@ It gives the same bits as the general decoder in `region`, or gives up and leave
 
 from numba.core.registry import cpu_target
 
-from ..._jit import Span, clear, inline, routine
-from ..sample import DONE, UNSUPPORTED
-from .header import Header
-from .idct import McuRange, Planes
-from .segments import follows_its_marker, segment_end, unstuff
-from .wide_huffman import MCU_STRIDE, SPARE_JOBS, Jobs, build_entries, carve_jobs, decode_jobs
-from .wide_idct import reconstruct_two
+from ...._jit import Span, clear, routine
+from ...sample import DONE, UNSUPPORTED
+from ..header import Header
+from ..idct import McuRange, Planes, next_mcu
+from ..segments import has_right_marker, segment_end, unstuff
+from .huffman import MCU_STRIDE, SPARE_JOBS, Jobs, build_entries, carve_jobs, decode_jobs
+from .idct import reconstruct_two
 
-FEWEST_MCUS = 24  # Fewer would leave too many lanes idle.
-_MOST_JOBS = 256  # At once. This and the next keep the work in the CPU's cache, and every offset within 32 bits.
-_MOST_STREAM_BYTES = 1 << 19
+MIN_MCUS = 24  # Fewer would leave too many lanes idle.
+_MAX_JOBS = 256  # At once. This and the next keep the work in the CPU's cache, and every offset within 32 bits.
+_MAX_STREAM_BYTES = 1 << 19
 
 
-def pays_on(cpu: str, features: str) -> bool:
+def has_fast_gathers(cpu: str, features: str) -> bool:
     """For a CPU as LLVM describes it. The lanes need quick gathers and scatters.
 
     AMD's are microcoded, and the fix for Downfall slows those of Ice Lake by an amount that we have not measured.
@@ -29,11 +29,11 @@ def pays_on(cpu: str, features: str) -> bool:
     return "+avx512bw" in present and (is_skylake or ("+avx512fp16" in present and not cpu.startswith("znver")))
 
 
-PAYS = pays_on(*cpu_target.target_context.codegen().magic_tuple()[1:])
+USE_AVX512 = has_fast_gathers(*cpu_target.target_context.codegen().magic_tuple()[1:])
 
 
 @routine
-def decode_wide(
+def decode_with_avx512(
     head: Span,
     header: Header,
     scan: Span,
@@ -48,9 +48,9 @@ def decode_wide(
     """Returns DONE, UNSUPPORTED if it gives up, or minus the bytes of space that it lacks."""
     width = region.right - region.left
     total = width * (region.bottom - region.top)
-    rounds = (total + _MOST_JOBS - 1) // _MOST_JOBS
-    stream_size = min(len(scan), _MOST_STREAM_BYTES)
-    jobs, space = carve_jobs(space, min(total, _MOST_JOBS), stream_size)
+    rounds = (total + _MAX_JOBS - 1) // _MAX_JOBS
+    stream_size = min(len(scan), _MAX_STREAM_BYTES)
+    jobs, space = carve_jobs(space, min(total, _MAX_JOBS), stream_size)
     if len(space) < 0:
         return len(space)
     if not build_entries(head, header, jobs.entries):
@@ -65,12 +65,6 @@ def decode_wide(
     return DONE
 
 
-@inline
-def _after(at: tuple[int, int], width: int) -> tuple[int, int]:
-    row, column = at
-    return (row, column + 1) if column + 1 < width else (row + 1, 0)
-
-
 @routine
 def _fill(
     jobs: Jobs, count: int, room: int, at: tuple[int, int], scan: Span, starts: Span, columns: int, region: McuRange
@@ -80,11 +74,11 @@ def _fill(
     for job in range(count):
         segment = (region.top + at[0]) * columns + region.left + at[1]
         start, end = starts[segment], segment_end(scan, starts, segment)
-        if not follows_its_marker(scan, starts, segment) or size + end - start > room:
+        if not has_right_marker(scan, starts, segment) or size + end - start > room:
             return False
         jobs.starts[job], jobs.places[job] = 8 * size, job * MCU_STRIDE
         size += unstuff(scan, start, end, jobs.stream + size)
-        at = _after(at, region.right - region.left)
+        at = next_mcu(at, region.right - region.left)
     for job in range(count, count + SPARE_JOBS):
         jobs.starts[job], jobs.places[job] = 8 * size, count * MCU_STRIDE
     return True
@@ -102,6 +96,6 @@ def _reconstruct(
         first = second = jobs.coefficients + job * MCU_STRIDE
         second_at = at  # An odd one at the end is done twice.
         if job + 1 < count:
-            second, second_at = first + MCU_STRIDE, _after(at, width)
+            second, second_at = first + MCU_STRIDE, next_mcu(at, width)
         reconstruct_two(first, at, second, second_at, steps, scale, planes)
-        at = _after(second_at, width)
+        at = next_mcu(second_at, width)

@@ -6,38 +6,26 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from ..._jit import Code, Span, inline, primitive, routine
-from ..simd import Vector, VectorType, join, load, multiply_q15, pack_bytes, pick, store
-from .idct import FRACTION, MCU_SIZE, PAIR, ZIGZAG, Planes, transform_blocks
+from ...._jit import Code, Span, inline, primitive, routine
+from ...simd import Vector, VectorType, join, load, multiply_q15, pack_bytes, shuffle, store
+from ..idct import FRACTION, PAIR, ZIGZAG, Planes, mcu_corners, transform_blocks
 
 _BY_COLUMN = np.argsort(ZIGZAG).reshape(8, 8).T.ravel().tolist()  # Where each column's coefficients are coded.
+_At = tuple[int, int]
 
 
 @inline
 def reconstruct_two(
-    first: Span,
-    first_at: tuple[int, int],
-    second: Span,
-    second_at: tuple[int, int],
-    steps: Span,
-    scale: Span,
-    planes: Planes,
+    first: Span, first_at: _At, second: Span, second_at: _At, steps: Span, scale: Span, planes: Planes
 ) -> None:
     """Write two MCUs, each at its row and column (counted in MCUs) of the planes."""
     stride = planes.stride
-    (one_luma, one_chroma), (other_luma, other_chroma) = _offsets(first_at, stride), _offsets(second_at, stride)
-    one, other = planes.luma + one_luma, planes.luma + other_luma
+    (one, one_chroma), (other, other_chroma) = mcu_corners(planes, first_at), mcu_corners(planes, second_at)
     _reconstruct_pairs(first, second, steps, scale, one, other, stride)
     _reconstruct_pairs(first + PAIR, second + PAIR, steps, scale, one + 8 * stride, other + 8 * stride, stride)
     if len(planes.chroma):
         one, other = planes.chroma + one_chroma, planes.chroma + other_chroma
         _reconstruct_pairs(first + 2 * PAIR, second + 2 * PAIR, steps + PAIR, scale, one, other, stride)
-
-
-@inline
-def _offsets(at: tuple[int, int], stride: int) -> tuple[int, int]:
-    row, column = at
-    return (row * stride + column) * MCU_SIZE, row * 8 * stride + column * MCU_SIZE
 
 
 @routine
@@ -64,7 +52,7 @@ def _reconstruct_pairs(
 
 def _eights(code: Code, first: Any, second: Any, numbers: tuple[int, ...]) -> Any:
     """Runs of eight lanes, chosen by number from two vectors laid end to end."""
-    return pick(code, first, second, [8 * number + lane for number in numbers for lane in range(8)])
+    return shuffle(code, first, second, [8 * number + lane for number in numbers for lane in range(8)])
 
 
 @primitive(types.UniTuple(VectorType(types.int16, 32), 8))
@@ -72,7 +60,7 @@ def _as_columns(code: Code, blocks: Any) -> Any:
     """From four blocks in coded order to eight vectors, each holding one column of all four."""
     columns = []
     for half in (_BY_COLUMN[:32], _BY_COLUMN[32:]):
-        a, b, c, d = (pick(code, block, block, half) for block in cgutils.unpack_tuple(code.builder, blocks))
+        a, b, c, d = (shuffle(code, block, block, half) for block in cgutils.unpack_tuple(code.builder, blocks))
         for two_columns in ((0, 1, 4, 5), (2, 3, 6, 7)):
             left, right = _eights(code, a, b, two_columns), _eights(code, c, d, two_columns)
             columns += [_eights(code, left, right, (0, 2, 4, 6)), _eights(code, left, right, (1, 3, 5, 7))]
@@ -89,7 +77,7 @@ def _dequantise(coefficients: Vector, steps: Span, scale: Span, column: int) -> 
 def _as_rows(code: Code, packed: Any) -> Any:
     """From two rows of each of four blocks to the first pair's two rows, then the second pair's."""
     ordered = _eights(code, packed, packed, (0, 2, 1, 3, 4, 6, 5, 7))
-    rows = [pick(code, ordered, ordered, range(start, start + 16)) for start in range(0, 64, 16)]
+    rows = [shuffle(code, ordered, ordered, range(start, start + 16)) for start in range(0, 64, 16)]
     return cgutils.pack_array(code.builder, rows)
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ffcv_pipeline.kernels.jpeg.wide import pays_on
+from ffcv_pipeline.kernels.jpeg.avx512.region import has_fast_gathers
 from tests.kernels.test_safety_and_portability import PORTABLE, python
 
 # The largest size takes two rounds of jobs.
@@ -15,7 +15,8 @@ main(6000, 1, [*SIZES[:3], (100, 115), (270, 290)])
 FORCED = f"""
 import numpy as np
 from ffcv_pipeline._jit import routine, span_at
-from ffcv_pipeline.kernels.jpeg import region, wide
+from ffcv_pipeline.kernels.jpeg import region
+from ffcv_pipeline.kernels.jpeg.avx512 import region as avx512
 from ffcv_pipeline.kernels.sample import DONE
 
 count = np.zeros(1, np.int64)
@@ -23,11 +24,11 @@ address = count.ctypes.data
 
 @routine
 def counting(head, header, scan, starts, columns, mcus, steps, scale, planes, space):
-    result = wide.decode_wide(head, header, scan, starts, columns, mcus, steps, scale, planes, space)
+    result = avx512.decode_with_avx512(head, header, scan, starts, columns, mcus, steps, scale, planes, space)
     span_at(address, np.int64, 1)[0] += result == DONE
     return result
 
-region.PAYS, region.FEWEST_MCUS, region.decode_wide = True, 1, counting
+region.USE_AVX512, region.MIN_MCUS, region.decode_with_avx512 = True, 1, counting
 {FUZZ}
 print(count[0])
 """
@@ -39,15 +40,16 @@ def printed(script, **variables):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_it_stays_in_bounds_and_gives_the_same_pixels_and_verdicts(tmp_path):
     (general,) = printed(FUZZ, **PORTABLE)
     wide, decoded = printed(FORCED, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path), **PORTABLE)
     assert wide == general and decoded > 300
-    assert printed(FUZZ) == [general]  # With this CPU's instructions, where it pays.
+    assert printed(FUZZ) == [general]  # With this CPU's instructions, where they are faster.
 
 
 @pytest.mark.parametrize(
-    ("cpu", "features", "pays"),
+    ("cpu", "features", "is_used"),
     [
         ("cascadelake", "+avx2,+avx512bw,-avx512fp16", True),
         ("emeraldrapids", "+avx2,+avx512bw,+avx512fp16", True),
@@ -57,5 +59,5 @@ def test_it_stays_in_bounds_and_gives_the_same_pixels_and_verdicts(tmp_path):
         ("generic", "", False),
     ],
 )
-def test_which_cpus_use_it(cpu, features, pays):
-    assert pays_on(cpu, features) == pays
+def test_which_cpus_use_it(cpu, features, is_used):
+    assert has_fast_gathers(cpu, features) == is_used

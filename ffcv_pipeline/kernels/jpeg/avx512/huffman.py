@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._jit import Span, carve, inline, routine
-from ..simd import Vector, splat
-from ..simd.bits import count_ones
-from ..simd.lanes import maximum
-from ..simd.masked import at_least, below, deal, gather, mask_bits, scatter, shift_in, shift_zeros_in, swap_bytes, where
-from .codes import LARGEST_VALUE_BITS, LONGEST_CODE, meaning
-from .header import Header
-from .idct import MCU_COEFFICIENTS
+from ...._jit import Span, carve, inline, routine
+from ...simd import Vector, splat
+from ...simd.bits import count_ones
+from ...simd.lanes import maximum
+from ...simd.masked import at_least, below, bswap, expand, gather, mask_bits, scatter, shift_in, shift_zeros_in, where
+from ..codes import LARGEST_VALUE_BITS, LONGEST_CODE, advance_and_size
+from ..header import Header
+from ..idct import MCU_COEFFICIENTS
 
 _LANES = 16
 SPARE_JOBS = _LANES + 1
@@ -70,7 +70,7 @@ def _build_table(definition: Span, table: int, entries: Span) -> None:
     fraction = index = 0
     for length in range(1, LONGEST_CODE + 1):
         for _ in range(definition[length - 1]):
-            advance, size = meaning(table, definition[LONGEST_CODE + index])
+            advance, size = advance_and_size(table, definition[LONGEST_CODE + index])
             is_known = size <= LARGEST_VALUE_BITS and (length <= _SHORT_BITS or fraction >= _FIRST_LONG)
             entry = advance - 1 << 24 | length + size << 16 | size << 8 | length if is_known else _NO_SYMBOL
             after = fraction + (1 << LONGEST_CODE - length)
@@ -132,8 +132,8 @@ def _take_jobs(jobs: Jobs, lanes: _Lanes, taken: int, count: int) -> tuple[_Lane
     """Give the idle lanes the next MCUs. Also returns the MCUs now taken, and the lanes that missed their end."""
     idle = at_least(lanes.passed, MCU_COEFFICIENTS)
     failed = mask_bits(idle & at_least(shift_zeros_in(lanes.end - lanes.position, 3), 1))
-    position, end = deal(jobs.starts, taken, idle, lanes.position), deal(jobs.starts, taken + 1, idle, lanes.end)
-    place = deal(jobs.places, taken, idle, lanes.place)
+    position, end = expand(jobs.starts, taken, idle, lanes.position), expand(jobs.starts, taken + 1, idle, lanes.end)
+    place = expand(jobs.places, taken, idle, lanes.place)
     passed = where(idle & below(place, count * MCU_STRIDE), 0, lanes.passed)
     return _Lanes(position, end, place, passed), min(taken + count_ones(mask_bits(idle)), count), failed
 
@@ -141,7 +141,7 @@ def _take_jobs(jobs: Jobs, lanes: _Lanes, taken: int, count: int) -> tuple[_Lane
 @inline
 def _refill(jobs: Jobs, lanes: _Lanes) -> _Window:
     used = lanes.position & 7
-    return _Window(swap_bytes(gather(jobs.stream, lanes.position >> 3)) << used, splat(32, np.int32, _LANES) - used)
+    return _Window(bswap(gather(jobs.stream, lanes.position >> 3)) << used, splat(32, np.int32, _LANES) - used)
 
 
 @inline
