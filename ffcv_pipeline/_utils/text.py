@@ -1,6 +1,10 @@
-"""Users' text, made safe to show."""
+"""Users' text: decoding it, and making it safe to show."""
 
+import json
 import re
+from collections.abc import Iterable
+
+from ..errors import DatasetError, Error
 
 # Control characters but the newline; the separators of lines and paragraphs; the marks that reverse the direction of
 # what follows; and surrogates, which stand for the bytes of a file name that is not UTF-8.
@@ -20,3 +24,32 @@ def printable(text: str) -> str:
 def without_credentials(text: str) -> str:
     """`text` with the user, the password and the query taken out of every URL in it."""
     return _QUERY.sub(r"\1", _LOGIN.sub("://", text))
+
+
+def decode_text(
+    data: bytes,
+    name: object,
+    encoding: str | None = None,
+    *,
+    error_type: type[Error] = DatasetError,
+    advice: str = "Save it as UTF-8, or name its encoding, as in --encoding cp1252.",
+) -> str:
+    """Decode a file as its byte order mark says, or else as `encoding`, by default UTF-8. Lines end in "\\n".
+
+    Raises `error_type` with the file's `name`, the line of the first invalid byte, and `advice`.
+    """
+    detected = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding if encoding and detected == "utf-8" else detected)
+    except UnicodeDecodeError as error:
+        line = len(re.split(r"\r\n?|\n", error.object[: error.start].decode(error.encoding, "replace")))
+        problem = f"the byte 0x{error.object[error.start]:02x} is not valid {(encoding or error.encoding).upper()}"
+        raise error_type(f"{name}, line {line}: {problem}. {advice}") from error
+    # Files that were joined keep their byte order marks in the middle, and DOS ends a file with Ctrl-Z.
+    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
+
+
+def format_list(items: Iterable[object], count: int = 3) -> str:
+    """The first `count` items, for a message: "a, b, c and 12 more"."""
+    listed = list(items)
+    return ", ".join(map(str, listed[:count])) + (f" and {len(listed) - count:,} more" if len(listed) > count else "")
