@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from benchmarks.contenders import Library, spread_over
 from benchmarks.rounds import COMPARISON, alternate, compare, header, steady_rate
+from ffcv_pipeline.loader.cursor import Position
 from ffcv_pipeline.loader.engine.epoch import run_epoch
 from ffcv_pipeline.loader.engine.resources import Resources
 from ffcv_pipeline.loader.gpu.packing import packing_step
-from ffcv_pipeline.loader.loader import spec_of
 from ffcv_pipeline.loader.plan import make_plan
-from ffcv_pipeline.loader.position import Position
 from ffcv_pipeline.reader import Reader
 
 PEER = "our CPU decoder"
@@ -20,7 +19,7 @@ class Packing:
     """A loader's plan with the packing step in place of its decoder's, and nothing launched. It yields the jobs."""
 
     def __init__(self, loader):
-        self._spec, self._code, self._epoch = replace(spec_of(loader), decode_on="cpu"), loader.code, 0
+        self._spec, self._code, self._epoch = replace(loader.spec, decode_on="cpu"), loader.code, 0
         self._resources = Resources(self._spec)
 
     def __iter__(self):

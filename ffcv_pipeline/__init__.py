@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .integrations import lightning as _lightning  # noqa: F401  It registers the loader's hooks.
+
 if TYPE_CHECKING:
     from .loader import Loader
     from .presets import ProgressiveResolution, imagenet_loader

@@ -82,6 +82,8 @@ def members(cls):
         member = inspect.getattr_static(cls, name)
         if name.startswith("_") or name in _INTERNAL or not (inspect.isroutine(member) or isinstance(member, property)):
             continue
+        if ":meta private:" in (member.__doc__ or ""):  # Sphinx's mark for what only the package itself uses.
+            continue
         owner = next(base for base in cls.__mro__ if name in vars(base))
         is_inherited = any(hasattr(base, name) for base in bases) and not (owner is cls and docstring(member))
         if not is_inherited and owner.__module__.split(".")[0] == cls.__module__.split(".")[0]:

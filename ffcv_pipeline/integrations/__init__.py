@@ -1,4 +1,4 @@
-"""Adapters for training frameworks. Each is imported on first use, since it imports its framework."""
+"""Adapters for training frameworks. `accelerate` is imported on first use, since it imports its framework."""
 
 from importlib import import_module
 from typing import Any

@@ -1,6 +1,7 @@
 """A loader under Hugging Face Accelerate."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -12,7 +13,6 @@ from accelerate.utils import broadcast_object_list, send_to_device
 
 from ..errors import ConfigError
 from ..loader import Loader
-from ..loader.loader import shard_for_gathering, spec_of
 
 __all__ = ["PreparedLoader", "prepare"]
 
@@ -40,8 +40,9 @@ def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "Pre
             )
         loader.batch_size //= ranks
     loader.pad = accelerator.even_batches
-    [seed] = broadcast_object_list([loader.seed])
-    shard_for_gathering(loader, rank, ranks, seed)
+    loader.rank, loader.world_size, loader.distributed, loader.is_gathered = rank, ranks, ranks > 1, True
+    [loader.seed] = broadcast_object_list([loader.seed])
+    loader.spec.schedule()  # Refuses a global_batch_size that is too small for these ranks.
     prepared = PreparedLoader(accelerator, loader)
     accelerator.register_for_checkpointing(prepared)
     return prepared
@@ -65,10 +66,10 @@ class PreparedLoader:
 
     def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
         # skip_first_batches builds a torch DataLoader from these. It drops the first of the batch sampler's items,
-        # which are only promises of batches, so the skipped ones are never loaded.
+        # which are functions that load a batch, so the skipped ones are never loaded.
         for_skipping = {
-            "dataset": _Promises(),
-            "batch_sampler": _PromisedBatches(self),
+            "dataset": _LazyDataset(),
+            "batch_sampler": _LazyBatchSampler(loader, self._lazy_batches),
             "collate_fn": itemgetter(0),
             "num_workers": 0,
             "prefetch_factor": None,
@@ -116,16 +117,28 @@ class PreparedLoader:
         """Load a `state`. After one from an epoch's last batch comes the next epoch, as with Accelerate's loaders."""
         self.loader.load_state_dict(state)
         self._finished = None
-        if state["position"] and not spec_of(self.loader).schedule().count(_positions_left(self.loader)):
+        if state["position"] and not self.loader.spec.schedule().count(_positions_left(self.loader)):
             self._finished = state
             self.loader.set_epoch(state["epoch"] + 1)
+
+    def _lazy_batches(self) -> Iterator[list[Callable[[], Batch]]]:
+        loader, epoch = self.loader, _Epoch(self._accelerator, self.loader)
+        has_moved_on, self._finished = self._finished is not None, None
+        loader.set_epoch(loader.next_epoch)
+        try:
+            for number in range(len(loader)):
+                yield [partial(epoch.take_number, number)]
+            if epoch.batches is not None:
+                epoch.finish()
+            elif not has_moved_on:  # Every batch was skipped.
+                loader.set_epoch(loader.next_epoch + 1)
+        finally:
+            epoch.close()
 
 
 def _positions_left(loader: Loader) -> int:
     """In the epoch that the next `iter()` gives."""
-    loader.set_epoch(loader.next_epoch)  # The state now describes that epoch, even if the last one was left early.
-    length = spec_of(loader).ordering.length(loader.reader, loader.next_epoch)
-    return max(length - loader.state_dict()["position"], 0)
+    return max(loader.spec.count_positions(loader.next_epoch) - loader.cursor.upcoming.position, 0)
 
 
 class _Epoch(DataLoaderStateMixin):
@@ -138,7 +151,7 @@ class _Epoch(DataLoaderStateMixin):
         self.batches: Any = None
 
     def start(self) -> None:
-        schedule, positions = spec_of(self._loader).schedule(), _positions_left(self._loader)
+        schedule, positions = self._loader.spec.schedule(), _positions_left(self._loader)
         self.batches, self.batches_left = iter(self._loader), schedule.count(positions)
         self.begin()
         self.remainder = schedule.count_before_padding(positions)
@@ -152,10 +165,9 @@ class _Epoch(DataLoaderStateMixin):
     def take_number(self, number: int) -> Batch:
         """The first call says where in the epoch to start, whatever position was loaded. The others follow it."""
         if self.batches is None:
-            loader, schedule = self._loader, spec_of(self._loader).schedule()
+            schedule = self._loader.spec.schedule()
             steps, micro_batches = divmod(number, schedule.micro_batches)
-            loader.set_epoch(loader.next_epoch)
-            loader.load_state_dict(loader.state_dict() | {"position": steps * schedule.step_size})
+            self._loader.cursor.seek(self._loader.next_epoch, steps * schedule.step_size)
             self.start()
             for _ in range(micro_batches):
                 self.take()
@@ -171,33 +183,22 @@ class _Epoch(DataLoaderStateMixin):
             self.end()
 
 
-class _Promises:
+class _LazyDataset:
     """A dataset whose indices are functions that give its items."""
 
-    def __getitem__(self, promise: Callable[[], Batch]) -> Batch:
-        return promise()
+    def __getitem__(self, load: Callable[[], Batch]) -> Batch:
+        return load()
 
 
-class _PromisedBatches:
-    """A batch sampler with one promise for each batch of the next epoch."""
+@dataclass
+class _LazyBatchSampler:
+    """A batch sampler with one function for each batch of the next epoch."""
 
-    def __init__(self, prepared: PreparedLoader) -> None:
-        self._prepared = prepared
+    loader: Loader
+    items: Callable[[], Iterator[list[Callable[[], Batch]]]]
 
     def __len__(self) -> int:
-        return len(self._prepared)
+        return len(self.loader)
 
     def __iter__(self) -> Iterator[list[Callable[[], Batch]]]:
-        prepared, loader = self._prepared, self._prepared.loader
-        epoch = _Epoch(prepared._accelerator, loader)
-        has_moved_on, prepared._finished = prepared._finished is not None, None
-        loader.set_epoch(loader.next_epoch)
-        try:
-            for number in range(len(loader)):
-                yield [partial(epoch.take_number, number)]
-            if epoch.batches is not None:
-                epoch.finish()
-            elif not has_moved_on:  # Every batch was skipped.
-                loader.set_epoch(loader.next_epoch + 1)
-        finally:
-            epoch.close()
+        return self.items()

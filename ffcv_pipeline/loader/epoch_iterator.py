@@ -3,11 +3,20 @@
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from .cursor import Cursor
+from .engine.epoch import Batches
+
 __all__ = ["EpochIterator"]
+
+
+class EpochSource(Protocol):
+    cursor: Cursor
+
+    def start_epoch(self, order: Sequence[int] | np.ndarray | None = None) -> Batches: ...
 
 
 class EpochIterator:
@@ -18,14 +27,14 @@ class EpochIterator:
             of which the last may be short. The loader's epoch and position then stay where they are.
     """
 
-    def __init__(self, loader: Any, order: Sequence[int] | np.ndarray | None = None) -> None:
-        self._batches = loader._start_epoch() if order is None else loader._start_given(order)
+    def __init__(self, loader: EpochSource, order: Sequence[int] | np.ndarray | None = None) -> None:
+        self._batches = loader.start_epoch(order)
         self.stats = self._batches.stats
         # Until a batch is asked for, the loader's sampler can move this iterator to another epoch.
         self._loader = loader if order is None else None
         self._was_moved, self._beginning = False, threading.Lock()
         if order is None:
-            loader._latest_iterator = weakref.ref(self)
+            loader.cursor.on_seek = weakref.WeakMethod(self._start_again)
 
     def __iter__(self) -> Self:
         return self
@@ -50,6 +59,6 @@ class EpochIterator:
         with self._beginning:
             if (loader := self._loader) is not None:
                 if self._was_moved:
-                    self._batches = loader._start_epoch()
+                    self._batches = loader.start_epoch()
                     self.stats = self._batches.stats
-                self._loader = loader._loaded = None
+                self._loader = loader.cursor.loaded = None

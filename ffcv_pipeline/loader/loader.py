@@ -1,8 +1,8 @@
-"""The loader: FFCV's mutable face over a spec, a plan and a position."""
+"""The loader: FFCV's mutable interface over a spec, a plan and a cursor."""
 
 import copy
 import os
-import weakref
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,34 +11,40 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from .._utils import hooks
 from ..fields import Field
 from ..pipeline.adapter import GeneratedCode
 from ..pipeline.arguments import refuse, whole_number
 from ..reader import Reader
-from . import _ranks, _settings, _warnings
-from ._ordered import Ordered
-from ._sampler import Sampler
+from . import ranks
+from .cursor import Cursor, Position, Sampler
 from .engine.epoch import Batches, Stats, run_epoch
 from .engine.resources import Resources
 from .epoch_iterator import EpochIterator
 from .graph import Graph, Pipeline
-from .ordering import ORDER_MAP, ORDER_TYPE, Ordering, OrderOption, OwnOrdering, is_shared
+from .ordering import ORDER_MAP, ORDER_TYPE, OrderOption, OwnOrdering, is_shared, sample_ids
 from .plan import Plan, make_plan
-from .position import Position, require_same, restore
-from .spec import LoaderSpec
+from .sampling import Sampling, default_property
+from .spec import LoaderSpec, warn_about_storage
 
 __all__ = ["DEFAULT_OS_CACHE", "ORDER_MAP", "ORDER_TYPE", "Loader", "OrderOption"]
 
-DEFAULT_OS_CACHE = _settings.default_os_cache()
+
+def _default_os_cache() -> bool:
+    return os.environ.get("FFCV_DEFAULT_CACHE_PROCESS", "0") in ("", "0")
+
+
+DEFAULT_OS_CACHE = _default_os_cache()
 _MOST_BATCHES_AHEAD = 256  # Keeps the threads' pipes from ever filling.
 # Members of the spec that are also attributes of the loader, to which users assign between epochs.
 _ASSIGNABLE = (
     *("batch_size", "global_batch_size", "drop_last", "pad", "seed", "rank", "world_size"),
-    *("num_workers", "batches_ahead", "with_indices"),
+    *("num_workers", "batches_ahead", "with_indices", "os_cache", "is_gathered"),
 )
+_FIXED = ("cache_bytes", "cache_dir", "cache_dir_bytes", "decode_on", "verify")
 
 
-class Loader(Ordered):
+class Loader(Sampling):
     """Batches from a dataset file. Each `iter()` is the next epoch; docs/loading.md describes every argument.
 
     A batch is a tuple: the file's fields in file order, then extra outputs, then the sample ids if `with_indices`.
@@ -46,8 +52,6 @@ class Loader(Ordered):
     A loader can be pickled and copied, and the copy's next epoch is the same as the original's.
     """
 
-    _next: Position
-    _loaded: Position | None
     batch_sampler = None  # Lightning reads this from anything that has a sampler.
 
     def __init__(
@@ -85,26 +89,14 @@ class Loader(Ordered):
         self.fname = self.reader.file_name
         self.batch_size = whole_number("Loader", "batch_size", batch_size, 1)
         self.batches_ahead = min(whole_number("Loader", "batches_ahead", batches_ahead), _MOST_BATCHES_AHEAD)
-        is_placed = rank is not None or world_size is not None
-        self._finds_ranks = distributed == "auto" and not is_placed
-        self._may_be_unsharded = distributed is None and not is_placed
-        self._group, self._is_gathered = _ranks.describe_group(), False
-        if not self._finds_ranks:
-            self.distributed = bool(distributed) or is_placed
-            self.rank, self.world_size = _ranks.rank_and_world_size(self.distributed, rank, world_size)
+        self._init_ranks(distributed, rank, world_size, seed)
         if num_workers is not None and whole_number("Loader", "num_workers", num_workers, -1) >= 1:
             self.num_workers = int(num_workers)
         elif not self._finds_ranks:
-            self.num_workers = _ranks.share_of_cores(1)
-        self._drawn_seed = None
-        if seed is None and (distributed or is_placed):  # All ranks need the same, and do not talk to each other.
-            seed = 0
-        elif seed is None:
-            seed = self._drawn_seed = _settings.default_seed()
-        self.seed = whole_number("Loader", "seed", seed)
+            self.num_workers = ranks.share_of_cores(1)
         self.pad, self.drop_last = pad, pad if drop_last is None else drop_last
         self.global_batch_size, self.with_indices, self.recompile = global_batch_size, with_indices, recompile
-        self.os_cache = _settings.default_os_cache() if os_cache is None else os_cache
+        self.os_cache = _default_os_cache() if os_cache is None else os_cache
         self._cache_bytes, self._verify = whole_number("Loader", "cache_bytes", cache_bytes, 1), verify
         self._cache_dir = None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir))
         self._cache_dir_bytes = cache_dir_bytes
@@ -114,20 +106,31 @@ class Loader(Ordered):
             raise refuse("Loader", "decode_on", decode_on, '"cpu", "gpu" or "auto"')
         self._decode_on = decode_on
 
-        Ordered.__init__(self, order, order_kwargs, indices, weights)
+        self._init_order(order, order_kwargs, indices, weights)
         self._graph = Graph(self.reader, {} if pipelines is None else pipelines)
-        self._rewind()
+        self.cursor, self.stats, self.is_gathered = Cursor(), Stats(), False
 
-        spec = spec_of(self)
+        spec = self.spec
         spec.schedule()
         self._plan(spec)
         self._resources  # noqa: B018  A file that cannot be mapped is an error now.
-        _warnings.about_storage(spec)
+        warn_about_storage(spec)
+
+    @property
+    def spec(self) -> LoaderSpec:
+        """The settings as they are now. :meta private:"""
+        return LoaderSpec(
+            self.reader,
+            self._graph,
+            self._ordering(),
+            **{name: getattr(self, f"_{name}") for name in _FIXED},
+            **{name: getattr(self, name) for name in _ASSIGNABLE},
+        )
 
     @property
     def next_epoch(self) -> int:
         """The epoch that the next `iter()` gives. Assigning to it is `set_epoch`."""
-        return self._next.epoch
+        return self.cursor.upcoming.epoch
 
     @next_epoch.setter
     def next_epoch(self, epoch: int) -> None:
@@ -136,34 +139,19 @@ class Loader(Ordered):
     @property
     def micro_batches(self) -> int:
         """How many batches this rank yields for each step of `global_batch_size` samples."""
-        return spec_of(self).schedule().micro_batches
+        return self.spec.schedule().micro_batches
 
-    @_settings.unless_assigned
-    def distributed(self) -> bool:
-        """Whether the loader is one of a set of ranks. With "auto", whether a process group exists now."""
-        return _ranks.has_group()
-
-    @_settings.unless_assigned
-    def rank(self) -> int:
-        """This loader's place among the ranks, from 0."""
-        return _ranks.in_group()[0]
-
-    @_settings.unless_assigned
-    def world_size(self) -> int:
-        """The number of ranks that share each epoch."""
-        return _ranks.in_group()[1]
-
-    @_settings.unless_assigned
+    @default_property
     def num_workers(self) -> int:
         """The number of threads that decode."""
-        return _ranks.share_of_cores(self.world_size)
+        return ranks.share_of_cores(self.world_size)
 
-    @_settings.unless_assigned
+    @default_property
     def sampler(self) -> Sampler:
         """The next epoch's sample ids. Its `set_epoch` also moves an iterator that has not yet given a batch."""
-        return Sampler(self)
+        return Sampler(self.next_traversal_order, self._seek)
 
-    @cached_property
+    @default_property
     def pipelines(self) -> Mapping[str, Pipeline]:
         """Each output's stages, to look at or to assign to their attributes. The pipelines themselves are fixed."""
         return MappingProxyType(self._graph.pipelines())
@@ -177,21 +165,17 @@ class Loader(Ordered):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        if self._position.identity and self._position is not self._next and not is_shared(self._order_class):
+        if self.cursor.is_in_epoch and not is_shared(self._order_class):
             return self._length  # A user's order is not asked about the next epoch during this one.
-        spec = spec_of(self)
-        return spec.schedule().count(spec.ordering.length(self.reader, self.next_epoch))
+        spec = self.spec
+        return spec.schedule().count(spec.count_positions(self.next_epoch))
 
     def __iter__(self) -> EpochIterator:
         return EpochIterator(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = ["_resources", "_code"] + ["pipelines"] * isinstance(vars(self).get("pipelines"), MappingProxyType)
-        state = {name: value for name, value in vars(self).items() if name not in remade}
-        state["_latest_iterator"] = None
-        # A running epoch moves its position, which must not move a copy's.
-        state["_position"], state["_next"], state["_loaded"] = copy.deepcopy((self._position, self._next, self._loaded))
-        return state
+        state = {name: value for name, value in vars(self).items() if name not in ("_resources", "_code")}
+        return state | {"cursor": copy.copy(self.cursor)}
 
     def next_traversal_order(self) -> np.ndarray:
         """The ids that this rank will load in the next epoch, with those that `drop_last` may leave out."""
@@ -199,24 +183,19 @@ class Loader(Ordered):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the `epoch` that the next `iter()` gives. A position just loaded for that same epoch is kept."""
-        if whole_number("Loader", "epoch", epoch) != self._next.epoch:
-            self._next, self._loaded = Position(int(epoch)), None
-        self._position = self._next
+        self.cursor.set_epoch(whole_number("Loader", "epoch", epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """The position reached by the batches handed out. It is small, JSON-able, and the same on all ranks."""
-        return self._position.saved(self.seed, self._position.identity or spec_of(self).identity())
+        return self.cursor.save(self.seed, self.cursor.reached.identity or self.spec.identity())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the seed and position of a `state`, so that the next `iter()` gives the batches that remained."""
-        identity = spec_of(self).identity()
+        identity = self.spec.identity()
         if self._finds_ranks and identity["ranks"] and isinstance(state, Mapping):
             # The group may not exist yet, or not have existed then. The epoch's start checks a position's ranks.
             identity["ranks"] = state.get("ranks")
-        start, seed = restore(state, identity)
-        self._move_to(start)
-        self._loaded = start
-        self._set_seed(seed)
+        self.seed = self.cursor.load(state, identity)
 
     def filter(self, field_name: str, condition: Callable[[Any], bool]) -> Self:
         """A loader like this one, of the samples for whose value of `field_name` the `condition` is true.
@@ -224,16 +203,38 @@ class Loader(Ordered):
         The value is taken after that field's pipeline, up to any mixing.
         """
         graph = self._graph.unmixed(field_name)
-        scan = replace(spec_of(self).of_samples(self.indices), graph=graph, with_indices=False, verify=False)
+        scan = replace(self.spec.of_samples(self.indices), graph=graph, with_indices=False, verify=False)
         scan = replace(scan, decode_on="cpu")  # The field may be one that no GPU decodes.
         batches = run_epoch(scan, make_plan(scan, GeneratedCode()), Position(), Resources(scan))
         passes = np.array([bool(condition(value)) for (batch,) in batches for value in batch], bool)
-        filtered = copy.copy(self)
-        filtered._rewind()
+        filtered: Self = copy.copy(self)
+        filtered.cursor, filtered.stats = Cursor(), Stats()
         filtered._order = copy.copy(self._order) if self._order_was_assigned else None
-        filtered._tell_order(loader=filtered)
+        filtered._update_order(loader=filtered)
         filtered.indices = self.indices[passes]
         return filtered
+
+    def replace_stage(self, old: object, new: object) -> None:
+        """From the next epoch on, run `new` wherever `old` stands. :meta private:"""
+        self._graph = self._graph.replacing(old, new)
+
+    def start_epoch(self, order: Sequence[int] | np.ndarray | None = None) -> Batches:
+        """The next epoch or, without moving the cursor, the ids in `order`. :meta private:"""
+        spec = self.spec
+        if order is None:
+            self._check_sharding()
+            position = self.cursor.next_start(spec.identity())
+        else:
+            ids = sample_ids("order", order, self.reader)
+            ordering = OwnOrdering(self._order_class, ids, None, lambda epoch: ids)
+            spec = replace(spec, ordering=ordering, global_batch_size=None, drop_last=False)
+            position = Position(self.next_epoch)
+        batches = run_epoch(spec, self._plan(spec), position, self._resources)
+        self.stats = batches.stats
+        if order is None:
+            self.cursor.begin(position)
+            self._length = batches.count
+        return batches
 
     @cached_property
     def _code(self) -> GeneratedCode:
@@ -241,82 +242,26 @@ class Loader(Ordered):
 
     @cached_property
     def _resources(self) -> Resources:
-        return Resources(spec_of(self))
-
-    def _rewind(self) -> None:
-        self._next = Position()  # Of the next iterator's first batch.
-        self._position = self._next  # Of the batches handed out.
-        self._loaded = None  # From a saved state, until a batch is asked for.
-        self._latest_iterator: weakref.ref[EpochIterator] | None = None
-        self.stats = Stats()
-
-    def _move_to(self, start: Position) -> None:
-        self._next = self._position = start
-
-    def _follow_group(self) -> None:
-        if self._finds_ranks and (group := _ranks.describe_group()) != self._group:
-            self._group = group
-            self._tell_order(distributed=self.distributed)
-
-    def _check_ordering(self, ordering: Ordering) -> None:
-        replace(spec_of(self), ordering=ordering).schedule()
+        return Resources(self.spec)
 
     def _plan(self, spec: LoaderSpec) -> Plan:
         if self.recompile:
             self._code = GeneratedCode(self._code.warnings_given)
         return make_plan(spec, self.code)
 
-    def _start_epoch(self) -> Batches:
-        if self._may_be_unsharded and self.world_size == 1 and (ranks := _ranks.in_group()[1]) > 1:
-            self._may_be_unsharded = False  # Not at construction, since a framework may yet shard the loader.
-            _warnings.about_ranks(ranks)
-        spec, start = spec_of(self), self._next
-        identity = spec.identity()
-        if start.identity:
-            require_same(start.identity, identity, start.epoch)
-        position = Position(start.epoch, start.position, identity)
-        batches = run_epoch(spec, self._plan(spec), position, self._resources)
-        self._position, self._next = position, Position(start.epoch + 1)
-        self.stats, self._length = batches.stats, batches.count
-        return batches
+    def _seek(self, epoch: int) -> None:
+        epoch = whole_number("Loader", "epoch", epoch)
+        if not any(hook(self, epoch) for hook in hooks.on_set_epoch):
+            self.cursor.seek(epoch)
 
-    def _start_given(self, order: Sequence[int] | np.ndarray) -> Batches:
-        ids = _settings.sample_ids("order", order, self.reader)
-        ordering = OwnOrdering(self._order_class, ids, None, lambda epoch: ids)
-        spec = replace(spec_of(self), ordering=ordering, global_batch_size=None, drop_last=False)
-        batches = run_epoch(spec, self._plan(spec), Position(self.next_epoch), self._resources)
-        self.stats = batches.stats
-        return batches
-
-
-def spec_of(loader: Loader) -> LoaderSpec:
-    """The loader's settings as they are now."""
-    return LoaderSpec(
-        loader.reader,
-        loader._graph,
-        loader._ordering(),
-        os_cache=loader.os_cache,
-        cache_bytes=loader._cache_bytes,
-        verify=loader._verify,
-        is_gathered=loader._is_gathered,
-        cache_dir=loader._cache_dir,
-        cache_dir_bytes=loader._cache_dir_bytes,
-        decode_on=loader._decode_on,
-        **{name: getattr(loader, name) for name in _ASSIGNABLE},
-    )
-
-
-def shard_for_gathering(loader: Loader, rank: int, world_size: int, seed: int) -> None:
-    """Make the loader one of several ranks, whose batches a framework will join end to end and cut the padding from."""
-    loader.rank, loader.world_size = _ranks.rank_and_world_size(True, rank, world_size)
-    loader.distributed = world_size > 1
-    loader._finds_ranks, loader._may_be_unsharded, loader._is_gathered = False, False, True
-    loader._tell_order(distributed=loader.distributed)
-    loader._set_seed(seed)
-    spec_of(loader).schedule()
-
-
-def replace_stage(loader: Loader, old: object, new: object) -> None:
-    """From the next epoch on, run `new` wherever `old` stands."""
-    loader._graph = loader._graph.replacing(old, new)
-    vars(loader).pop("pipelines", None)
+    def _check_sharding(self) -> None:
+        """At an epoch's start and not at construction, since a framework may yet shard the loader."""
+        was_chosen = self._finds_ranks or "distributed" in vars(self) or self.world_size > 1
+        if not was_chosen and (count := ranks.in_group()[1]) > 1:
+            self.distributed = False  # One warning is enough.
+            warnings.warn(
+                f"This process is one of {count} ranks, but its Loader was not given distributed=, so every rank loads "
+                'the whole dataset, and with one seed the same batches. Give distributed="auto" to share it out (with '
+                "Accelerate, use ffcv_pipeline.integrations.accelerate.prepare), or distributed=False to allow it.",
+                stacklevel=5,
+            )

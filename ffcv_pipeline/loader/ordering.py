@@ -1,19 +1,19 @@
 """The `order` argument as a value: a built-in order, which all ranks share, or a user's own for one rank."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 import xxhash
 
 from ..errors import ConfigError
 from ..reader import Reader
 from ..traversal_order import QuasiRandom, Random, Sequential, TraversalOrder
 from ..traversal_order.base import GlobalOrder, for_all_ranks
-from ._settings import sample_ids
 
 
 class OrderOption(Enum):
@@ -30,7 +30,6 @@ ORDER_MAP: dict[Any, type[TraversalOrder]] = {
     OrderOption.RANDOM: Random,
     OrderOption.QUASI_RANDOM: QuasiRandom,
 }
-BUILT_IN_ORDERS = tuple(ORDER_MAP.values())
 
 
 def order_class(order: Any) -> type[TraversalOrder]:
@@ -103,3 +102,33 @@ class OwnOrdering(Ordering):
 
     def _ids(self, dataset: Reader, epoch: int) -> np.ndarray:
         return sample_ids(f"the result of {self.name}.sample_order", self.sample_order(epoch), dataset)
+
+
+def sample_ids(name: str, given: Any, reader: Reader) -> np.ndarray:
+    """A new int64 array."""
+    ids = _as_array(given)
+    if ids.ndim != 1 or (len(ids) and (ids.dtype.kind not in "iuf" or (ids.dtype.kind == "f" and (ids % 1).any()))):
+        hint = " For a mask, give np.flatnonzero(mask)." if ids.dtype == bool else ""
+        raise ConfigError(f"Loader: {name} must be a flat list of sample ids, not {ids.dtype} of {ids.shape}.{hint}")
+    if len(ids) and not 0 <= ids.min() <= ids.max() < reader.num_samples:
+        stray = ids.min() if ids.min() < 0 else ids.max()
+        raise ConfigError(f"Loader: {name} has {stray}, but {reader.path} has samples 0 to {reader.num_samples - 1}.")
+    return ids.astype(np.int64)
+
+
+def sample_weights(given: Any, reader: Reader) -> np.ndarray:
+    weights = _as_array(given)
+    if weights.shape != (reader.num_samples,) or weights.dtype.kind not in "biuf":
+        raise ConfigError(
+            f"Loader: weights is {weights.dtype} of shape {weights.shape}; give one number for each of the "
+            f"{reader.num_samples:,} samples of {reader.path}, whether or not it is in indices."
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise ConfigError("Loader: weights must be finite, at least 0, and not all 0.")
+    return weights.astype(np.float64)
+
+
+def _as_array(given: Any) -> np.ndarray:
+    if isinstance(given, torch.Tensor):
+        return given.detach().cpu().numpy()
+    return np.asarray(list(given) if isinstance(given, Iterable) and not isinstance(given, np.ndarray) else given)

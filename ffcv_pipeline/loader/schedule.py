@@ -1,5 +1,6 @@
 """Which positions of an epoch's order make up each of a rank's batches."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -15,10 +16,10 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """A step owns `step_size` consecutive positions, in which the ranks take turns.
+    """A step owns `step_size` consecutive positions, which are interleaved over the ranks.
 
-    In the steps that `in_runs` names, each batch is a run of positions instead. The ranks' batches joined end to end
-    are then in order, with any padding last.
+    In the steps that `contiguous` names, each batch is a slice of the order instead. Concatenating the ranks' batches
+    then keeps the order, with any padding last.
     """
 
     batch_size: int
@@ -27,7 +28,7 @@ class Schedule:
     world_size: int
     drop_last: bool
     pad: bool
-    in_runs: Literal["none", "padded", "all"] = "none"
+    contiguous: Literal["none", "padded", "all"] = "none"
 
     @property
     def micro_batches(self) -> int:
@@ -44,6 +45,15 @@ class Schedule:
         padding = -tail % self.world_size if self.pad and not self.drop_last else 0
         return len(self._parts(0, tail)[-1]) * self.world_size - padding if padding else 0
 
+    def warn_if_empty(self, samples: int) -> None:
+        if self.drop_last and samples < self.step_size:
+            ranks = f" over {self.world_size} ranks" if self.world_size > 1 else ""
+            warnings.warn(
+                f"This epoch has no batches: its {samples} samples are fewer than one batch of {self.step_size}"
+                f"{ranks}, and drop_last=True drops them. Use drop_last=False or a smaller batch_size.",
+                stacklevel=6,
+            )
+
     def batches(self, order: np.ndarray, start: int) -> Iterator[Batch]:
         for first in range(start, len(order), self.step_size):
             end = min(first + self.step_size, len(order))
@@ -59,6 +69,6 @@ class Schedule:
         share = np.arange(first + self.rank, end, self.world_size)
         parts = np.array_split(share, self.micro_batches) if self.micro_batches > 1 else [share]
         parts = [part for part in parts if len(part)]
-        if (self.in_runs == "all" or (self.in_runs == "padded" and padding)) and (end - first) % self.world_size == 0:
+        if self.contiguous in ("all", padding and "padded") and (end - first) % self.world_size == 0:
             return [part[0] - self.rank + self.rank * len(part) + np.arange(len(part)) for part in parts]
         return parts

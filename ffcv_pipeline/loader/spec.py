@@ -1,14 +1,16 @@
 """Everything that decides a loader's batches and how they are made, as one frozen value."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from .._utils.machine import available_memory
 from ..errors import ConfigError
 from ..pipeline.arguments import whole_number
 from ..reader import Reader
-from ..traversal_order import Sequential
+from ..traversal_order import Random, RepeatedAugmentation, Sequential
 from .graph import Graph
 from .ordering import Ordering, SharedOrdering
 from .schedule import Schedule
@@ -53,14 +55,10 @@ class LoaderSpec:
         rank, ranks = (self.rank, self.world_size) if self.ordering.is_shared else (0, 1)
         step_size = batch_size * ranks
         if self.global_batch_size is not None:
-            if not self.ordering.is_shared:
-                raise ConfigError(
-                    "Loader: global_batch_size needs a built-in order, since yours chooses each rank's part."
-                )
             step_size = whole_number("Loader", "global_batch_size", self.global_batch_size, 1)
         schedule = Schedule(batch_size, step_size, rank, ranks, self.drop_last, self.pad)
-        if self.is_gathered:  # Shuffles keep their turns, which part repeats and give each rank its own lanes.
-            schedule = replace(schedule, in_runs="all" if self.ordering.kind is Sequential else "padded")
+        if self.is_gathered:  # A shuffle stays interleaved, so repeats go to different ranks and reads stay large.
+            schedule = replace(schedule, contiguous="all" if self.ordering.kind is Sequential else "padded")
         if step_size < ranks * schedule.micro_batches:
             raise ConfigError(
                 f"Loader: global_batch_size={step_size} would leave some of {ranks} ranks with an empty batch. "
@@ -68,11 +66,41 @@ class LoaderSpec:
             )
         return schedule
 
+    def count_positions(self, epoch: int) -> int:
+        return self.ordering.length(self.dataset, epoch)
+
     def identity(self) -> dict[str, object]:
-        """What a saved position is meaningless without."""
+        """What must stay the same for a saved position to be valid."""
         return {
             "dataset": self.dataset.fingerprint,
             "order": self.ordering.name,
             "samples": self.ordering.digest(),
             "ranks": None if self.ordering.is_shared else self.world_size,
         }
+
+
+def warn_about_storage(spec: LoaderSpec) -> None:
+    reader = spec.dataset
+    if spec.verify and (unchecked := [part.path for part in reader.tables.parts if part.checksums is None]):
+        warnings.warn(
+            f"{unchecked[0]} has no checksums, so verify=True has nothing to check. Write it with ffcv_pipeline, or "
+            "run `ffcv-pipeline verify` on it, which decodes every sample.",
+            stacklevel=3,
+        )
+    if spec.ordering.kind not in (Random, RepeatedAugmentation) or spec.rank != 0:
+        return
+    size = reader.tables.size * min(len(spec.ordering.indices) / len(reader), 1)
+    if reader.tables.is_remote:
+        epochs = "until cache_dir holds it" if spec.cache_dir or reader.cache else "in every epoch"
+        warnings.warn(
+            f"In random order, the samples of {reader.path} are fetched in many small requests {epochs}. "
+            "Use order=OrderOption.QUASI_RANDOM (for the trainer, data.in_memory=0).",
+            stacklevel=3,
+        )
+    elif size > (memory := available_memory()):
+        warnings.warn(
+            f"The samples of {reader.path} take {size / 1e9:.3g} GB but {memory / 1e9:.3g} GB of memory is available, "
+            "so in random order every epoch reads them from storage one by one. Use order=OrderOption.QUASI_RANDOM "
+            "with os_cache=False (for the trainer, data.in_memory=0), or write a smaller file, such as `500 1 90`.",
+            stacklevel=3,
+        )

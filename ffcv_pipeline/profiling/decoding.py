@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import Error
+from ..loader.cursor import Position
 from ..loader.engine.epoch import run_epoch
 from ..loader.engine.resources import Resources
 from ..loader.gpu.placement import is_packing
-from ..loader.position import Position
 from ..pipeline.context import Context
 from ..pipeline.steps import Draw
 from .rates import Trial, rate_with_workers

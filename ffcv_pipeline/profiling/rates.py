@@ -14,12 +14,12 @@ import torch
 
 from ..errors import Error
 from ..fields.decoders import ResizedCropRGBImageDecoder
+from ..loader.cursor import Position
 from ..loader.engine.epoch import Batches, run_epoch
 from ..loader.engine.resources import Resources
 from ..loader.gpu.placement import is_packing
 from ..loader.node import Node
 from ..loader.plan import Plan, Timer, make_plan
-from ..loader.position import Position
 from ..loader.spec import LoaderSpec
 from ..pipeline.adapter import GeneratedCode
 from .report import StageTime

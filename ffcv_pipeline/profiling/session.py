@@ -10,7 +10,6 @@ from ..errors import ConfigError
 from ..fields import RGBImageField
 from ..inspection.summary import describe_field
 from ..loader import Loader
-from ..loader.loader import spec_of
 from ..loader.spec import LoaderSpec
 from . import rates
 from .decoding import gpu_obstacle, time_decoding
@@ -35,7 +34,7 @@ def profile(
     if not len(loader.indices):
         raise ConfigError("The loader has no samples, so there is nothing to profile.")
     network = None if model is None else prepare_model(model)
-    spec = spec_of(loader)
+    spec = loader.spec
     whole = rates.Trial(replace(spec, drop_last=False), loader.code)
     plan = whole.plan()
     machine = describe_machine(plan.gpus[0] if plan.gpus else None)

@@ -15,7 +15,7 @@ from ..pipeline.draws import Draws
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
-from . import _operations
+from .color_jitter import pack_operations
 
 __all__ = ["RandAugment", "TrivialAugmentWide"]
 
@@ -113,7 +113,7 @@ class _Policy(Stage):
 
         def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
             parameters["bilinear"], parameters["fill_colour"] = settings.is_bilinear, settings.fill_colour
-            return _operations.fill(parameters, *choose(context.draws))
+            return pack_operations(parameters, *choose(context.draws))
 
         motion = geometry.Motion(lambda context: geometry.warps(size, _affines(*choose(context.draws), size)), size)
         return KernelStep(state, policy.augment, draw, motion=motion)

@@ -15,7 +15,6 @@ from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_image, require_numbers
 from ..pipeline.steps import BatchStep, KernelStep, Step
-from . import _operations
 
 __all__ = [
     "ColorJitter",
@@ -50,7 +49,7 @@ class _RandomFactor(Stage):
         def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
             chosen, factors = choose(context)
             operations = np.where(chosen, self._operation, colour.IDENTITY)
-            return _operations.fill(parameters, operations[:, None], factors[:, None])
+            return pack_operations(parameters, operations[:, None], factors[:, None])
 
         def with_numpy(batch: np.ndarray, context: Context) -> np.ndarray:
             images, (chosen, factors) = batch.copy(), choose(context)
@@ -135,7 +134,7 @@ class ColorJitter(Stage):
             chosen, amounts = draws.chance(p), draws.uniform(lows, highs, len(every))
             order = draws.bits(len(every)).argsort(axis=1)
             operations = np.where(chosen[:, None], wanted[order], colour.IDENTITY)
-            return _operations.fill(parameters, operations, np.take_along_axis(amounts, order, axis=1))
+            return pack_operations(parameters, operations, np.take_along_axis(amounts, order, axis=1))
 
         return KernelStep(state, colour.adjust_colours, draw)
 
@@ -147,7 +146,7 @@ class RandomGrayscale(Stage):
         self.p = arguments.probability(self, "p", p)
 
     def bind(self, state: State, column: Column) -> Step:
-        return _sometimes(state, self.p, colour.SATURATION, 0.0)
+        return _with_probability(state, self.p, colour.SATURATION, 0.0)
 
 
 class RandomSolarize(Stage):
@@ -159,14 +158,22 @@ class RandomSolarize(Stage):
         self.p = arguments.probability(self, "p", p)
 
     def bind(self, state: State, column: Column) -> Step:
-        return _sometimes(state, self.p, colour.SOLARIZE, self.threshold)
+        return _with_probability(state, self.p, colour.SOLARIZE, self.threshold)
 
 
-def _sometimes(state: State, probability: float, operation: int, amount: float) -> Step:
+def _with_probability(state: State, probability: float, operation: int, amount: float) -> Step:
     require_image(state)
 
     def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
         operations = np.where(context.draws.chance(probability), operation, colour.IDENTITY)
-        return _operations.fill(parameters, operations[:, None], amount)
+        return pack_operations(parameters, operations[:, None], amount)
 
     return KernelStep(state, colour.adjust_colours, draw)
+
+
+def pack_operations(parameters: np.ndarray, operations: np.ndarray, amounts: np.ndarray | float) -> np.ndarray:
+    """Returns the constants, laid out as `kernels.colour.OPERATIONS`. `operations` has a row for each sample."""
+    pairs = np.empty((*operations.shape, 2))
+    pairs[..., 0], pairs[..., 1] = operations, amounts
+    parameters["first"], parameters["count"] = np.arange(len(pairs)) * pairs.shape[1], pairs.shape[1]
+    return pairs

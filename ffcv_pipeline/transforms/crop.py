@@ -46,31 +46,20 @@ class RandomCrop(Stage):
     ) -> None:
         self.size, self.padding, self.pad_if_needed, self.padding_mode = size, padding, pad_if_needed, padding_mode
         self.fill = fills.checked(self, "fill", fill)
-        self._check()
-
-    def _check(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The size, the padding before and the padding after, each as (down, across)."""
-        size = np.array(arguments.size(self, "size", self.size))
-        padding = arguments.numbers(0 if self.padding is None else self.padding)
-        if padding.shape not in ((), (1,), (2,), (4,)) or ((padding < 0) | (padding > 2**31) | (padding % 1 > 0)).any():
-            raise arguments.refuse(self, "padding", self.padding, "one, two or four whole numbers of at least 0")
-        if not isinstance(self.padding_mode, str) or self.padding_mode not in _PADDING_MODES:
-            raise arguments.refuse(self, "padding_mode", self.padding_mode, f"one of {', '.join(_PADDING_MODES)}")
-        left, top, right, bottom = np.resize(padding, 4).astype(np.int64)
-        return size, np.array([top, left]), np.array([bottom, right])
+        _size_and_padding(self)
 
     def bind(self, state: State, column: Column) -> Step:
         require_image(state, rgb=False)
         window = window_of(self, state)
         output = replace(state, shape=(*window.size, state.shape[2]))
-        return cutting(
+        return crop_step(
             state, output, lambda draws: window.corners(draws, state.shape[:2]), window.padding_mode, window.fill
         )
 
 
 def window_of(crop: RandomCrop, state: State) -> RandomWindow:
     """For images that are at least as large as `state` says."""
-    size, before, after = crop._check()
+    size, before, after = _size_and_padding(crop)
     fill = fills.row(crop, crop.fill, size[1], state)
     window = RandomWindow((int(size[0]), int(size[1])), before, after, _PADDING_MODES[crop.padding_mode], fill)
     if window.missing(state.shape[:2]).any() and not crop.pad_if_needed:
@@ -82,7 +71,7 @@ def window_of(crop: RandomCrop, state: State) -> RandomWindow:
     return window
 
 
-def cutting(
+def crop_step(
     state: State, output: State, corners: Callable[[Draws], np.ndarray], padding_mode: int, fill: np.ndarray
 ) -> Step:
     """Cuts windows at the (top, left) that `corners` draws for each sample. They may reach outside the image."""
@@ -99,3 +88,15 @@ def cutting(
 
     motion = geometry.Motion(maps, size, padding_mode != regions.CONSTANT)
     return KernelStep(output, regions.cut_window, draw, fill, motion=motion)
+
+
+def _size_and_padding(crop: RandomCrop) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The size, the padding before and the padding after, each as (down, across)."""
+    size = np.array(arguments.size(crop, "size", crop.size))
+    padding = arguments.numbers(0 if crop.padding is None else crop.padding)
+    if padding.shape not in ((), (1,), (2,), (4,)) or ((padding < 0) | (padding > 2**31) | (padding % 1 > 0)).any():
+        raise arguments.refuse(crop, "padding", crop.padding, "one, two or four whole numbers of at least 0")
+    if not isinstance(crop.padding_mode, str) or crop.padding_mode not in _PADDING_MODES:
+        raise arguments.refuse(crop, "padding_mode", crop.padding_mode, f"one of {', '.join(_PADDING_MODES)}")
+    left, top, right, bottom = np.resize(padding, 4).astype(np.int64)
+    return size, np.array([top, left]), np.array([bottom, right])

@@ -30,7 +30,7 @@ class RandomHorizontalFlip(Stage):
         self.flip_prob = arguments.probability(self, name, given)
 
     def bind(self, state: State, column: Column) -> Step:
-        return _flipping(state, mirror, "mirror", "mirror", self.flip_prob)
+        return _flip_step(state, mirror, "mirror", "mirror", self.flip_prob)
 
 
 class RandomVerticalFlip(Stage):
@@ -40,10 +40,10 @@ class RandomVerticalFlip(Stage):
         self.p = arguments.probability(self, "p", p)
 
     def bind(self, state: State, column: Column) -> Step:
-        return _flipping(state, flip_rows, "flip", "upside_down", self.p)
+        return _flip_step(state, flip_rows, "flip", "upside_down", self.p)
 
 
-def _flipping(state: State, kernel: SampleKernel, switch: str, direction: str, probability: float) -> Step:
+def _flip_step(state: State, kernel: SampleKernel, switch: str, direction: str, probability: float) -> Step:
     """`switch` is the flip's name in the kernel's parameters, and `direction` its name in a map."""
     require_image(state, rgb=False)
     size = state.shape[0], state.shape[1]

@@ -1,33 +1,167 @@
-"""Mixup (Zhang et al., 2018), and soft labels from any mix."""
+"""Mixup (Zhang et al., 2018), what it shares with CutMix, and soft labels.
 
+Each mix has a stage for the images and one for the labels, which make the same random draws.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ..errors import PipelineError
 from ..format.column import Column
+from ..kernels.augment.blend import mix
 from ..pipeline import State, arguments, dtypes
 from ..pipeline.context import Context
+from ..pipeline.draws import Draws
 from ..pipeline.stage import Stage
-from ..pipeline.steps import BatchStep, Step
-from ._mixing import Half, ImageHalf, LabelHalf, Recipe
+from ..pipeline.state import require_array, require_image, require_numbers
+from ..pipeline.steps import BatchStep, KernelStep, Step
 
 __all__ = ["ImageMixup", "LabelMixup", "MixupToOneHot"]
 
+# Without an image stage, the box's share is taken from an image so large that rounding does not matter.
+_UNKNOWN_SIZE = (2**20, 2**20)
+_MIXED = "mixes two images. Leave that stage out, or this field, by giving None as its pipeline"
 
-class _Mixup(Half):
+
+class Mixture(NamedTuple):
+    """For each sample: its partner replaces it in the box, and has `share` of the weight elsewhere."""
+
+    share: np.ndarray
+    top: np.ndarray
+    left: np.ndarray
+    height: np.ndarray
+    width: np.ndarray
+
+
+class MixSettings(NamedTuple):
+    """An alpha of 0 rules that kind of mix out."""
+
+    same_lambda: bool
+    mixup_alpha: float = 0.0
+    cutmix_alpha: float = 0.0
+    cutmix_prob: float = 0.5
+
+    def draw(self, draws: Draws, count: int, size: Sequence[int]) -> Mixture:
+        """The random numbers do not depend on the image's size, so views of different sizes lose the same part."""
+        mixture = Mixture(np.zeros(count), *np.zeros((4, count), np.int64))
+        random, drawn = draws.shared("mix"), 1 if self.same_lambda else count
+        prefers_cutmix = random.random_sample() < self.cutmix_prob
+        if self.cutmix_alpha and (prefers_cutmix or not self.mixup_alpha):
+            lengths = np.array(size)[:, None]
+            reach = (np.sqrt(1 - random.beta(self.cutmix_alpha, self.cutmix_alpha, drawn)) / 2 * lengths).astype(int)
+            centre = (random.random_sample((2, drawn)) * lengths).astype(int)
+            start, end = np.maximum(centre - reach, 0), np.minimum(centre + reach, lengths)
+            (mixture.top[:], mixture.left[:]), (mixture.height[:], mixture.width[:]) = start, end - start
+        elif self.mixup_alpha:
+            mixture.share[:] = 1 - random.beta(self.mixup_alpha, self.mixup_alpha, drawn)
+        return mixture
+
+
+class _MixedImages(NamedTuple):
+    """What an image stage tells the label stages."""
+
+    stage_name: str
+    settings: MixSettings
+    size: Sequence[int]
+
+
+class Mixer(Stage):
+    mixes_samples = True
+
+    @abstractmethod
+    def _settings(self) -> MixSettings:
+        """From the attributes as they are now. Raises ConfigError if one is wrong."""
+
+
+class ImageMixer(Mixer):
+    """Sample i is mixed with sample i - 1, and the first with the last."""
+
+    def bind(self, state: State, column: Column) -> Step:
+        settings = self._settings()
+        if settings.cutmix_alpha:
+            require_image(state, rgb=False)
+        require_numbers(state)
+        offer = _MixedImages(type(self).__name__, settings, state.shape[:2])
+        if np.dtype(state.dtype) in (np.uint8, np.float32) or not settings.mixup_alpha:
+            return KernelStep(
+                state, mix, partial(_draw_mixtures, settings), mixes_samples=True, offer=offer, hides_motion=_MIXED
+            )
+        return BatchStep(
+            replace(state, jit_mode=True), partial(_mix_with_numpy, settings), offer=offer, hides_motion=_MIXED
+        )
+
+
+def _draw_mixtures(settings: MixSettings, parameters: np.ndarray, context: Context) -> None:
+    batch = context.batch
+    assert batch is not None
+    parameters["partner"] = batch.ctypes.data + np.roll(np.arange(len(batch)), 1) * batch[:1].nbytes
+    parameters["is_float"] = batch.dtype == np.float32
+    for name, values in settings.draw(context.draws, len(batch), batch.shape[1:3])._asdict().items():
+        parameters[name] = values
+
+
+def _mix_with_numpy(settings: MixSettings, batch: np.ndarray, context: Context) -> np.ndarray:
+    mixed, mixture = np.empty_like(batch), settings.draw(context.draws, len(batch), batch.shape[1:3])
+    for slot, (share, top, left, height, width) in enumerate(zip(*mixture, strict=True)):
+        values = batch[slot] * (1 - share) + batch[slot - 1] * share if share else batch[slot]
+        mixed[slot] = np.rint(values) if share and batch.dtype.kind != "f" else values
+        if height:
+            box = slice(top, top + height), slice(left, left + width)
+            mixed[slot][box] = batch[slot - 1][box]
+    return mixed
+
+
+class LabelMixer(Mixer):
+    """Gives float32 rows of the sample's label, its partner's, and the sample's own weight."""
+
+    fills_memory = False
+
+    def bind(self, state: State, column: Column) -> Step:
+        require_array(state)
+        if np.prod(state.shape) != 1:
+            raise PipelineError(f"it works on one label a sample, but gets shape {tuple(state.shape)}")
+        settings, output = self._settings(), replace(state, jit_mode=True, shape=(3,), dtype=np.dtype(np.float32))
+
+        def meet(offers: Sequence[object]) -> Step:
+            return BatchStep(output, partial(_mix_labels, settings, _image_size(settings, offers)), is_view=True)
+
+        return replace(meet(()), meet=meet)
+
+
+def _image_size(settings: MixSettings, offers: Sequence[object]) -> Sequence[int]:
+    """CutMix's weight is a share of the pixels, so it depends on the image's size."""
+    mixers = [offer for offer in offers if isinstance(offer, _MixedImages)]
+    matching = [mixer for mixer in mixers if mixer.settings == settings]
+    if mixers and not matching:
+        raise PipelineError(
+            f"it would not describe what {mixers[0].stage_name} does to the images. Use the two stages of one pair, "
+            "with the same arguments"
+        )
+    return matching[0].size if matching and settings.cutmix_alpha else _UNKNOWN_SIZE
+
+
+def _mix_labels(settings: MixSettings, image_size: Sequence[int], batch: np.ndarray, context: Context) -> np.ndarray:
+    labels, mixture = batch.reshape(len(batch)), settings.draw(context.draws, len(batch), image_size)
+    weights = 1 - mixture.share - mixture.height * mixture.width / np.prod(image_size)
+    return np.stack([labels, np.roll(labels, 1), weights], axis=1).astype(np.float32)
+
+
+class _Mixup(Mixer):
     def __init__(self, alpha: float, same_lambda: bool) -> None:
         self.alpha, self.same_lambda = alpha, same_lambda
-        self._recipe()
+        self._settings()
 
-    def _recipe(self) -> Recipe:
-        return Recipe(bool(self.same_lambda), mixup_alpha=arguments.number(self, "alpha", self.alpha))
+    def _settings(self) -> MixSettings:
+        return MixSettings(bool(self.same_lambda), mixup_alpha=arguments.number(self, "alpha", self.alpha))
 
 
-class ImageMixup(_Mixup, ImageHalf):
+class ImageMixup(_Mixup, ImageMixer):
     """`lam * x[i] + (1 - lam) * x[i - 1]`, with `lam` from Beta(alpha, alpha). An `alpha` of 0 mixes nothing.
 
     Args:
@@ -35,7 +169,7 @@ class ImageMixup(_Mixup, ImageHalf):
     """
 
 
-class LabelMixup(_Mixup, LabelHalf):
+class LabelMixup(_Mixup, LabelMixer):
     """For an ImageMixup with the same `alpha` and `same_lambda`: float32 rows of label i, label i - 1 and `lam`."""
 
 

@@ -11,7 +11,7 @@ from ..pipeline.context import Context
 from ..pipeline.stage import Stage, running_user_code
 from ..pipeline.state import require_tensor
 from ..pipeline.steps import BatchStep, Step
-from . import _pitfalls
+from .callables import checks
 
 __all__ = ["ModuleWrapper"]
 
@@ -29,10 +29,10 @@ class ModuleWrapper(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_tensor(state)
-        module, look_at = self.module, _pitfalls.input_check(self.module)
+        module, check_input = self.module, checks.input_check(self.module)
 
         def call(batch: Any, context: Context) -> Any:
-            look_at(batch, context.host.warn)
+            check_input(batch, context.host.warn)
             with running_user_code(context, {}):
                 result = module(batch)
             if result is None:
@@ -40,5 +40,5 @@ class ModuleWrapper(Stage):
             return result
 
         output = replace(state, jit_mode=False, is_guess=True)
-        warning, hidden = _pitfalls.about_randomness(module), _pitfalls.about_motion(self, module)
+        warning, hidden = checks.about_randomness(module), checks.about_motion(self, module)
         return BatchStep(output, call, runs_user_code=True, warning=warning, hides_motion=hidden)

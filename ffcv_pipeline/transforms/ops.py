@@ -99,14 +99,14 @@ class ToTorchImage(Stage):
         )
 
 
-class _Retyping(Stage):
+class _DtypeStage(Stage):
     fills_memory = False
 
     def __init__(self, target_dtype: Any) -> None:
         self.target_dtype = dtypes.checked(self, "target_dtype", target_dtype)
 
 
-class Convert(_Retyping):
+class Convert(_DtypeStage):
     """Cast an array or a tensor to `target_dtype`, which is NumPy's or torch's."""
 
     def bind(self, state: State, column: Column) -> Step:
@@ -119,7 +119,7 @@ class Convert(_Retyping):
         return BatchStep(replace(state, dtype=_for_container(target, is_tensor(state))), cast)
 
 
-class View(_Retyping):
+class View(_DtypeStage):
     """See the bytes of an array or a tensor as `target_dtype`, which is NumPy's or torch's."""
 
     def bind(self, state: State, column: Column) -> Step:

@@ -15,8 +15,8 @@ from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_tensor
 from ..pipeline.steps import BatchStep, Step
-from . import _pitfalls
-from ._keyed_randomness import PythonGenerators, TorchGenerators
+from .callables import checks
+from .callables.generators import PythonGenerators, TorchGenerators
 
 __all__ = ["PerSample"]
 
@@ -39,7 +39,7 @@ class PerSample(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_tensor(state)
-        output, hidden = replace(state, jit_mode=False, is_guess=True), _pitfalls.about_motion(self, self.transform)
+        output, hidden = replace(state, jit_mode=False, is_guess=True), checks.about_motion(self, self.transform)
         return BatchStep(output, _EachSample(self.transform), runs_user_code=True, hides_motion=hidden)
 
 
@@ -47,11 +47,11 @@ class _EachSample:
     """One epoch's calls."""
 
     def __init__(self, transform: Callable[[Any], Any]) -> None:
-        self._transform, self._look_at = transform, _pitfalls.input_check(transform)
+        self._transform, self._check_input = transform, checks.input_check(transform)
         self._python, self._samples_seen = PythonGenerators(), 0
 
     def __call__(self, batch: Any, context: Context) -> Any:
-        self._look_at(batch, context.host.warn)
+        self._check_input(batch, context.host.warn)
         borrows = self._python.were_used or self._samples_seen < _SAMPLES_TO_WATCH
         self._samples_seen += len(batch)
         results = []

@@ -14,7 +14,7 @@ from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_image, require_numbers
 from ..pipeline.steps import BatchStep, KernelStep, Step
-from . import _chosen
+from .replace_label import is_among, sorted_indices
 
 __all__ = ["Poison"]
 
@@ -33,7 +33,7 @@ class Poison(Stage):
         self, mask: ArrayLike, alpha: ArrayLike, indices: ArrayLike, clamp: Sequence[float] = (0, 255)
     ) -> None:
         self.mask, self.alpha = arguments.numbers(mask), arguments.numbers(alpha)
-        self.indices, self.clamp = _chosen.checked(self, indices), clamp
+        self.indices, self.clamp = sorted_indices(self, indices), clamp
         if not self.mask.size or self.mask.ndim > 3:
             raise arguments.refuse(self, "mask", mask, "finite numbers, as height x width x channels")
         if not self.alpha.size or self.alpha.ndim not in (0, 2):
@@ -51,11 +51,11 @@ class Poison(Stage):
         pattern, indices, (low, high) = self._factors_and_terms(state.shape), np.array(self.indices), self.clamp
 
         def draw(parameters: np.ndarray, context: Context) -> None:
-            parameters["chosen"] = _chosen.among(context.ids, indices)
+            parameters["chosen"] = is_among(context.ids, indices)
             parameters["low"], parameters["high"] = np.clip((low, high), 0, 255)
 
         def with_numpy(batch: np.ndarray, context: Context) -> np.ndarray:
-            images, chosen = batch.copy(), _chosen.among(context.ids, indices)
+            images, chosen = batch.copy(), is_among(context.ids, indices)
             values = np.clip(batch[chosen] * pattern[0] + pattern[1], low, high)
             images[chosen] = values if batch.dtype.kind == "f" else values.round(6)  # 99.999... must not become 99.
             return images

@@ -8,7 +8,7 @@ from ..pipeline import State, arguments, fills
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_image
 from ..pipeline.steps import Step
-from .crop import cutting
+from .crop import crop_step
 
 __all__ = ["RandomTranslate"]
 
@@ -25,4 +25,4 @@ class RandomTranslate(Stage):
     def bind(self, state: State, column: Column) -> Step:
         require_image(state, rgb=False)
         padding, fill = self.padding, fills.row(self, self.fill, state.shape[1], state)
-        return cutting(state, state, lambda draws: draws.integers(-padding, padding + 1, 2), CONSTANT, fill)
+        return crop_step(state, state, lambda draws: draws.integers(-padding, padding + 1, 2), CONSTANT, fill)

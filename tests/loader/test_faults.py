@@ -275,7 +275,7 @@ def test_bad_arguments(image_file, arguments):
 
 
 def test_workers_are_divided_among_the_nodes_ranks(image_file, monkeypatch):
-    monkeypatch.setattr("ffcv_pipeline.loader._ranks.usable_cores", lambda: 24)
+    monkeypatch.setattr("ffcv_pipeline.loader.ranks.usable_cores", lambda: 24)
     monkeypatch.setitem(os.environ, "LOCAL_WORLD_SIZE", "8")
     assert augmenting(image_file).num_workers == 3
 

@@ -28,7 +28,7 @@ def test_without_a_group_auto_is_one_rank_with_the_seed_of_several(image_file):
     ],
 )
 def test_the_share_of_the_cores_follows_a_late_group(image_file, monkeypatch, variables, gpus, workers):
-    monkeypatch.setattr("ffcv_pipeline.loader._ranks.usable_cores", lambda: 24)
+    monkeypatch.setattr("ffcv_pipeline.loader.ranks.usable_cores", lambda: 24)
     monkeypatch.setattr("os.environ", {})
     loader, given = (
         augmenting(image_file, distributed="auto"),
@@ -36,7 +36,7 @@ def test_the_share_of_the_cores_follows_a_late_group(image_file, monkeypatch, va
     )
     assert loader.num_workers == 24
     monkeypatch.setattr("os.environ", variables)
-    monkeypatch.setattr("ffcv_pipeline.loader._ranks.in_group", lambda: (3, 8))
+    monkeypatch.setattr("ffcv_pipeline.loader.ranks.in_group", lambda: (3, 8))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     assert (loader.num_workers, given.num_workers) == (workers, 5)
 

@@ -63,7 +63,7 @@ def test_a_seed_means_the_same_in_every_release(image_file):
 
 def test_seeding_numpy_fixes_the_default_seed(image_file, monkeypatch):
     def seed_in_a_new_run(numpy_seed):
-        monkeypatch.setattr("ffcv_pipeline.loader._settings._UNSEEDED_LOADERS", iter([0]))
+        monkeypatch.setattr("ffcv_pipeline.loader.sampling._UNSEEDED_LOADERS", iter([0]))
         np.random.seed(numpy_seed)
         return augmenting(image_file, seed=None).seed
 

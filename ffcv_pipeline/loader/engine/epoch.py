@@ -15,9 +15,8 @@ from ..._utils.machine import translate_resource_errors
 from ...errors import Error
 from ...pipeline.draws import hash_key
 from ...storage.region import Region
-from .. import _warnings
+from ..cursor import Position
 from ..plan import Plan, Timer
-from ..position import Position
 from ..schedule import Batch
 from ..spec import LoaderSpec
 from .job import Epoch, Job
@@ -33,7 +32,7 @@ def run_epoch(
     """The batches from `position` on. It is advanced as they are handed out."""
     started, schedule = time.perf_counter(), spec.schedule()
     order = spec.ordering.ids(spec.dataset, position.epoch)
-    _warnings.about_length(len(order), schedule)
+    schedule.warn_if_empty(len(order))
     key = hash_key(spec.seed, position.epoch, None if spec.ordering.is_shared else spec.rank)
     epoch = Epoch(spec, plan, resources, resources.streams.begin_epoch(plan.gpus), key, timer)
     return Batches(epoch, schedule.batches(order, position.position), schedule.count(len(order)), position, started)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..pipeline.geometry import unless_declared_still
+from ...pipeline.geometry import unless_declared_still
 
 _TORCHVISION, _KORNIA = "torchvision.transforms", "kornia."
 # Besides those whose names start with "Rand".

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..errors import PipelineError
+from ...errors import PipelineError
 
 
 class TorchGenerators(TorchDispatchMode):
@@ -58,12 +58,16 @@ def _with_generator(func: Any, args: Any, kwargs: dict[str, Any], generator: tor
     raise PipelineError(f"it draws with {func}, which takes no generator. Draw with torch.rand or torch.randint")
 
 
+def _arguments(overload: Any) -> list[Any]:
+    return overload._schema.arguments  # noqa: SLF001  torch describes an operator nowhere else.
+
+
 def _argument_names(overload: Any) -> set[str]:
-    return {argument.name for argument in overload._schema.arguments}
+    return {argument.name for argument in _arguments(overload)}
 
 
 def _positional_types(overload: Any) -> list[str]:
-    return [str(argument.type) for argument in overload._schema.arguments if not argument.kwarg_only]
+    return [str(argument.type) for argument in _arguments(overload) if not argument.kwarg_only]
 
 
 class PythonGenerators:

@@ -11,21 +11,20 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from .cuda import default_device
-from .errors import ConfigError, DatasetError
-from .fields import BytesField, FloatField, IntField, RGBImageField
-from .fields.decoders import (
+from ..cuda import default_device
+from ..errors import ConfigError, DatasetError
+from ..fields import BytesField, FloatField, IntField, RGBImageField
+from ..fields.decoders import (
     CenterCropRGBImageDecoder,
     IntDecoder,
     RandomResizedCropRGBImageDecoder,
     ResizedCropRGBImageDecoder,
 )
-from .loader import Loader, OrderOption
-from .loader.loader import replace_stage
-from .pipeline import Operation, PipelineSpec, arguments
-from .pipeline.dtypes import as_torch
-from .reader import Reader
-from .transforms import (
+from ..loader import Loader, OrderOption
+from ..pipeline import Operation, PipelineSpec, arguments
+from ..pipeline.dtypes import as_torch
+from ..reader import Reader
+from ..transforms import (
     ImageMixupOrCutMix,
     LabelMixupOrCutMix,
     MixupToOneHot,
@@ -37,8 +36,6 @@ from .transforms import (
     ToTorchImage,
 )
 
-__all__ = ["IMAGENET_MEAN", "IMAGENET_STD", "ImageNetLoader", "ProgressiveResolution", "imagenet_loader"]
-
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406]) * 255
 IMAGENET_STD = np.array([0.229, 0.224, 0.225]) * 255
 _RESOLUTION_STEP = 32
@@ -47,7 +44,9 @@ _RESOLUTION_STEP = 32
 class ImageNetLoader(Loader):
     """What `imagenet_loader` returns: a Loader with a `resolution`."""
 
-    _decoder: ResizedCropRGBImageDecoder
+    @property
+    def _decoder(self) -> ResizedCropRGBImageDecoder:
+        return next(iter(self.pipelines.values()))[0]
 
     @property
     def resolution(self) -> int:
@@ -61,8 +60,7 @@ class ImageNetLoader(Loader):
     def filter(self, field_name: str, condition: Callable[[Any], bool]) -> Self:
         """As `Loader.filter`, by `field_name` and `condition`. The result has a resolution of its own."""
         filtered = super().filter(field_name, condition)
-        filtered._decoder = copy.copy(self._decoder)
-        replace_stage(filtered, self._decoder, filtered._decoder)
+        filtered.replace_stage(self._decoder, copy.copy(self._decoder))
         return filtered
 
 
@@ -147,7 +145,7 @@ def imagenet_loader(
     cache = {name: loader_arguments.get(name) for name in ("cache_dir", "cache_dir_bytes")}
     reader = Reader(path, loader_arguments.get("custom_fields"), **cache)
     others = {
-        name: _passing_on(reader, name, device)
+        name: _plain_pipeline(reader, name, device)
         for name in _other_fields(reader, image_field, label_field, extra_fields)
     }
     images += transforms
@@ -161,14 +159,12 @@ def imagenet_loader(
         soft = MixupToOneHot(_count_classes(reader, label_field, num_classes))
         mixed = LabelMixupOrCutMix(mixup_alpha, cutmix_alpha)
         others[label_field] = [IntDecoder(), mixed, ToTensor(), soft, ToDevice(device)]
-    images += [ToTensor(), ToDevice(device), ToTorchImage(), _normalising(mean, std, dtype)]
-    pipelines = _in_this_order(reader, {image_field: images, **others})
-    loader = ImageNetLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
-    loader._decoder = decoder
-    return loader
+    images += [ToTensor(), ToDevice(device), ToTorchImage(), _normalize_stage(mean, std, dtype)]
+    pipelines = _ordered_outputs(reader, {image_field: images, **others})
+    return ImageNetLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
 
 
-def _normalising(mean: ArrayLike | None, std: ArrayLike | None, dtype: Any) -> NormalizeImage:
+def _normalize_stage(mean: ArrayLike | None, std: ArrayLike | None, dtype: Any) -> NormalizeImage:
     stage = NormalizeImage(
         IMAGENET_MEAN if mean is None else mean, IMAGENET_STD if std is None else std, dtype or torch.float32
     )
@@ -213,7 +209,7 @@ def _other_fields(reader: Reader, image_field: str, label_field: str | None, ext
     return names[1:]
 
 
-def _passing_on(reader: Reader, name: str, device: Any) -> list[Any]:
+def _plain_pipeline(reader: Reader, name: str, device: Any) -> list[Any]:
     field = reader.handlers[name]
     if not field.yields_tensors:
         return []
@@ -224,8 +220,8 @@ def _passing_on(reader: Reader, name: str, device: Any) -> list[Any]:
     return [ToTensor(), ToDevice(device)]
 
 
-def _in_this_order(reader: Reader, outputs: dict[str, list[Any]]) -> dict[str, Any]:
-    """A batch follows the file's order of fields, so from the first that is out of turn they become extra outputs."""
+def _ordered_outputs(reader: Reader, outputs: dict[str, list[Any]]) -> dict[str, Any]:
+    """A batch follows the file's order of fields, so fields that are wanted in another order become extra outputs."""
     pipelines: dict[str, Any] = dict.fromkeys(reader.field_names)
     to_come = iter(reader.field_names)
     for name, stages in outputs.items():

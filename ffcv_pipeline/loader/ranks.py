@@ -21,14 +21,7 @@ def in_group() -> tuple[int, int]:
     return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if has_group() else (0, 1)
 
 
-def describe_group() -> tuple[bool, int, int]:
-    """A value that changes when a group is made or replaced."""
-    return has_group(), *in_group()
-
-
-def rank_and_world_size(distributed: bool, rank: Any, world_size: Any) -> tuple[int, int]:
-    if not distributed:
-        return 0, 1
+def rank_and_world_size(rank: Any, world_size: Any) -> tuple[int, int]:
     if rank is None or world_size is None:
         if not has_group():
             raise ConfigError(

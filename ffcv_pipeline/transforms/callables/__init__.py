@@ -1,0 +1,1 @@
+"""Support for the stages that call other libraries' transforms: ModuleWrapper and PerSample."""
