@@ -55,8 +55,8 @@ def ours(file: str, device: torch.device, size: int, side: int, steps: int, work
 def stored_jpegs(file: str) -> list[np.ndarray]:
     reader = Reader(file)
     rows = reader.columns["image"].metadata
-    pointers = rows["data_ptr"][rows["mode"] != MODE_RAW][:PEER_JPEGS]
-    return [np.array(reader.tables.read_value(pointer)) for pointer in pointers]
+    ids = np.flatnonzero(rows["mode"] != MODE_RAW)[:PEER_JPEGS]
+    return list(map(reader.dataset.read(ids).value, rows["data_ptr"][ids]))
 
 
 def nvjpeg(jpegs: list[np.ndarray], device: torch.device, size: int) -> Iterator[Any]:

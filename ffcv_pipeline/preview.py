@@ -9,15 +9,14 @@ from PIL import Image
 
 from .errors import DatasetError
 from .fields import BoxesField, IntField, KeypointsField, MaskField, RGBImageField, TextField
-from .fields.base import deserialise
 from .fields.decoders import RandomResizedCropRGBImageDecoder
 from .fields.tied import TiedField
 from .format.column import Column
 from .format.masks import batch_type
-from .format.names import Names
 from .imaging import captions, overlays
 from .loader import Loader, OrderOption
 from .reader import Reader
+from .storage.names import Names
 from .transforms import RandomHorizontalFlip
 
 _GAP = 4
@@ -75,7 +74,7 @@ def _annotated(pixels: np.ndarray, annotations: list[tuple[Column, np.ndarray]])
 def _untitled(reader: Reader, sample: int) -> tuple[str, str]:
     """Without a label, a sample's text serves, or else its number."""
     texts = [column for column in reader.columns.values() if isinstance(column.field, TextField)]
-    text = deserialise(texts[0].field, texts[0].metadata[sample], reader.tables) if texts else ""
+    text = reader[sample][reader.field_names.index(texts[0].name)] if texts else ""
     return (" ".join(text[:_LONGEST_CAPTION].split()), "") if text else ("sample", f" {sample}")
 
 

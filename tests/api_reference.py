@@ -15,7 +15,18 @@ MODULES = [
         *("writer", "fields", "reader", "profiling", "training", "errors", "integrations.accelerate"),
     )
 ]
-_INTERNAL = ("bind",)  # Between the loader and the built-in stages. docs/architecture.md describes it.
+# What the loader, the writer and the reader call on built-in stages, fields and orders.
+_INTERNAL = (
+    "bind",
+    "serialise",
+    "serialise_with",
+    "deserialise",
+    "faults",
+    "pointers",
+    "shared_members",
+    "arrange",
+    "count_repeats",
+)
 _INTRODUCTION = """\
 # API reference
 

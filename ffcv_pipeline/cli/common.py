@@ -34,7 +34,7 @@ Dataset = Annotated[
 
 def as_given(names: list[str]) -> str | list[str]:
     """One name stands by itself, so that a single shard can be looked at without the others."""
-    from ..format.names import Alone
+    from ..storage.names import Alone
 
     return Alone(names[0]) if len(names) == 1 else names
 

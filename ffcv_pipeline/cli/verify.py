@@ -8,19 +8,18 @@ def command(file: Dataset) -> None:
     from ..inspection.verification import Verification
 
     verification = Verification(as_given(file))
-    tables, damaged = verification.tables, set()
+    files, damaged = verification.files, set()
     for sample_id, problem in verification.problems():
         if sample_id not in damaged:
             damaged.add(sample_id)
-            number = tables.parts_of(sample_id)
-            part, own_id = tables.parts[number], sample_id - int(tables.first_ids[number])
-            say(f"{'' if part is tables else f'{part.path}: '}{part.describe_sample(own_id)} {problem}")
+            part, own_id, _ = files.part_of(sample_id)
+            say(f"{'' if len(files.parts) == 1 else f'{part.path}: '}{part.describe_sample(own_id)} {problem}")
     if damaged:
         verb = "is" if len(damaged) == 1 else "are"
-        raise tables.damaged(f"{len(damaged):,} of {counted(tables.num_samples, 'sample')} {verb} damaged")
-    held = counted(tables.num_samples, "sample")
-    if len(tables.parts) > 1:
-        held += f" in {len(tables.parts):,} files"
-    elif shard := tables.description.shard:
+        raise files.damaged(f"{len(damaged):,} of {counted(files.num_samples, 'sample')} {verb} damaged")
+    held = counted(files.num_samples, "sample")
+    if len(files.parts) > 1:
+        held += f" in {len(files.parts):,} files"
+    elif shard := files.description.shard:
         held += f" in shard {shard.index} of {shard.count}"
-    say(f"{tables.path}: OK, {held}. {verification.extent}")
+    say(f"{files.path}: OK, {held}. {verification.extent}")

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..format import Tables
 from ..format.layout import ARGUMENTS_LENGTH
 
 if TYPE_CHECKING:
@@ -20,6 +19,8 @@ __all__ = ["ARG_TYPE", "Field"]
 ARG_TYPE = np.dtype([("f0", "u1", ARGUMENTS_LENGTH)])
 
 Malloc = Callable[[int], tuple[int, np.ndarray]]
+ReadValue = Callable[[int], np.ndarray]  # From a pointer to the bytes of the value there.
+SizesOf = Callable[[np.ndarray], np.ndarray]  # From each sample's pointer to the size of its value, or -1.
 
 
 class Field(ABC):
@@ -58,12 +59,16 @@ class BuiltinField(Field):
     """A field whose values become bytes without knowing their place in the file, so that workers can do it."""
 
     _POINTER: ClassVar[str | None] = None  # The member of the metadata that takes the offset, if it is a struct.
+    _DECODER: ClassVar[str]  # Its name in `decoders`, which is imported late because writing has no use for Numba.
+
+    def get_decoder_class(self) -> type[Operation]:
+        return getattr(import_module(".decoders", __package__), self._DECODER)
 
     def to_binary(self) -> Any:
         return np.zeros(1, ARG_TYPE)[0]
 
     def encode(self, destination: np.ndarray, value: Any, malloc: Malloc) -> None:
-        row, stored = self._serialise(value)
+        row, stored = self.serialise(value)
         if isinstance(row, tuple):  # By name, since a subclass may have added members.
             for name, member in zip(self._members(), row, strict=True):
                 destination[name] = member
@@ -72,41 +77,26 @@ class BuiltinField(Field):
         if stored is not None:
             pointer, buffer = malloc(len(stored))
             buffer[:] = stored
-            self._pointers(destination)[0] = pointer
+            self.pointers(destination)[0] = pointer
 
     def _members(self) -> tuple[str, ...]:
-        """The names of the items of the tuple that `_serialise` returns as metadata."""
+        """The names of the items of the tuple that `serialise` returns as metadata."""
         return ()
 
-    def _pointers(self, column: np.ndarray) -> np.ndarray:
+    def pointers(self, column: np.ndarray) -> np.ndarray:
         return column[self._POINTER] if self._POINTER else column
 
     @abstractmethod
-    def _serialise(self, value: Any) -> tuple[Any, np.ndarray | None]:
+    def serialise(self, value: Any) -> tuple[Any, np.ndarray | None]:
         """The value's metadata, with 0 for its pointer, and the flat uint8 array to store, if any."""
 
     @abstractmethod
-    def _deserialise(self, row: Any, tables: Tables) -> Any:
+    def deserialise(self, row: Any, read_value: ReadValue) -> Any:
         """One value, for `Reader.__getitem__`. Raises ValueError if the stored bytes make no sense."""
 
-    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
-        """Each thing that decoders rely on, as what it means to break it and a mask of the samples that do."""
+    def faults(self, column: np.ndarray, sizes_of: SizesOf, file_size: int) -> dict[str, np.ndarray]:
+        """For each thing that would mislead a decoder, its description and a mask of the samples that have it."""
         return {}
-
-
-# The writer and the reader work through these functions, so that the fields' methods stay out of users' way.
-
-
-def deserialise(field: BuiltinField, row: Any, tables: Tables) -> Any:
-    return field._deserialise(row, tables)
-
-
-def pointers_in(field: BuiltinField, column: np.ndarray) -> np.ndarray:
-    return field._pointers(column)
-
-
-def faults_in(field: BuiltinField, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
-    return field._faults(column, tables)
 
 
 def decoders_on_demand(module: str, exported: Sequence[str]) -> Callable[[str], Any]:

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..format import Tables
-from .base import BuiltinField, Field, decoders_on_demand
+from .base import BuiltinField, Field, ReadValue, decoders_on_demand
 from .conversions import as_scalar
 
 if TYPE_CHECKING:
-    from ..pipeline.operation import Operation
     from .decoders import FloatDecoder, IntDecoder
 
 __all__ = ["FloatDecoder", "FloatField", "IntDecoder", "IntField"]
@@ -21,20 +19,14 @@ __getattr__ = decoders_on_demand(__name__, __all__)
 class IntField(BuiltinField):
     """A 64-bit signed integer."""
 
-    @property
-    def metadata_type(self) -> np.dtype:
-        return np.dtype("<i8")
+    metadata_type = np.dtype("<i8")
+    _DECODER = "IntDecoder"
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
         return IntField()
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import IntDecoder
-
-        return IntDecoder
-
-    def _serialise(self, value: Any) -> tuple[int, None]:
+    def serialise(self, value: Any) -> tuple[int, None]:
         if type(value) is not int:
             value = as_scalar(value)
             if isinstance(value, float) and not value.is_integer():
@@ -47,27 +39,21 @@ class IntField(BuiltinField):
             raise ValueError(f"{value} does not fit in a signed 64-bit integer")
         return value, None
 
-    def _deserialise(self, row: Any, tables: Tables) -> int:
+    def deserialise(self, row: Any, read_value: ReadValue) -> int:
         return int(row)
 
 
 class FloatField(BuiltinField):
     """A 64-bit floating-point number."""
 
-    @property
-    def metadata_type(self) -> np.dtype:
-        return np.dtype("<f8")
+    metadata_type = np.dtype("<f8")
+    _DECODER = "FloatDecoder"
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
         return FloatField()
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import FloatDecoder
-
-        return FloatDecoder
-
-    def _serialise(self, value: Any) -> tuple[float, None]:
+    def serialise(self, value: Any) -> tuple[float, None]:
         if type(value) is not float:
             value = as_scalar(value)
             try:
@@ -76,5 +62,5 @@ class FloatField(BuiltinField):
                 raise TypeError(f"expected a real number, got {value!r:.60}") from None
         return value, None
 
-    def _deserialise(self, row: Any, tables: Tables) -> float:
+    def deserialise(self, row: Any, read_value: ReadValue) -> float:
         return float(row)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from .._utils.changes import remark
-from ..format import Tables, jpeg_header
+from ..format import jpeg_header
 from ..format.layout import MODE_RAW
 from ..imaging.decoding import UnreadableImage, decode_image
 from ..imaging.opencv import decode_rgb, encode_jpeg, shrink
@@ -58,9 +58,8 @@ def _decoded(image: Any) -> np.ndarray:
         raise ValueError(f"cannot read {what} ({error.strerror})") from error
 
 
-def read_image(row: Any, tables: Tables) -> np.ndarray:
-    """`row` is the image's metadata. Raises ValueError if the stored bytes make no sense."""
-    data = tables.read_value(row["data_ptr"])
+def read_image(row: Any, data: np.ndarray) -> np.ndarray:
+    """From an image's metadata and its stored bytes. Raises ValueError if those make no sense."""
     height, width = int(row["height"]), int(row["width"])
     if row["mode"] == MODE_RAW:
         return data.reshape(height, width, 3)

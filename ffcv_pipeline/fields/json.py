@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..format import Tables
-from .base import Field, decoders_on_demand
+from .base import Field, ReadValue, decoders_on_demand
 from .bytes import BytesField
 from .conversions import as_array
 
@@ -32,12 +31,12 @@ class JSONField(BytesField):
         array = as_array(batch)
         return _parse(array) if array.ndim == 1 else [_parse(row) for row in array]
 
-    def _serialise(self, value: Any) -> tuple[tuple[int, int], np.ndarray]:
-        return super()._serialise(json.dumps(value, default=_as_plain_value) + "\0")
+    def serialise(self, value: Any) -> tuple[tuple[int, int], np.ndarray]:
+        return super().serialise(json.dumps(value, default=_as_plain_value) + "\0")
 
-    def _deserialise(self, row: Any, tables: Tables) -> Any:
+    def deserialise(self, row: Any, read_value: ReadValue) -> Any:
         try:
-            return _parse(super()._deserialise(row, tables))
+            return _parse(super().deserialise(row, read_value))
         except RecursionError:
             raise ValueError("its JSON is nested too deeply") from None
 

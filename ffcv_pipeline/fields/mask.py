@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
 from ..errors import ConfigError
-from ..format import Tables, layout, masks
-from .base import Field
+from ..format import layout, masks
+from .base import Field, ReadValue, SizesOf
 from .conversions import as_array, cast
 from .tied import Size, TiedField, pack_arguments, unpack_arguments
-
-if TYPE_CHECKING:
-    from ..pipeline.operation import Operation
 
 __all__ = ["MaskField"]
 
@@ -33,6 +30,9 @@ class MaskField(TiedField):
         ignore_index: The id of padding. By default the largest of the type, so 255 for 8 bits.
     """
 
+    metadata_type = layout.MASK_METADATA
+    _DECODER = "MaskDecoder"
+
     def __init__(self, of: str = "image", dtype: DTypeLike | None = None, ignore_index: int | None = None) -> None:
         super().__init__(of)
         if dtype is not None and dtype not in (*_TYPES.values(), np.uint8, np.uint16):
@@ -42,10 +42,6 @@ class MaskField(TiedField):
         if ignore_index is not None and not (isinstance(ignore_index, int | np.integer) and 0 <= ignore_index <= most):
             raise ConfigError(f"MaskField: ignore_index is {ignore_index!r}; give a whole number from 0 to {most}.")
         self.ignore_index = ignore_index
-
-    @property
-    def metadata_type(self) -> np.dtype:
-        return layout.MASK_METADATA
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
@@ -57,12 +53,7 @@ class MaskField(TiedField):
         ignore_index = -1 if self.ignore_index is None else self.ignore_index
         return pack_arguments(layout.MASK_ARGUMENTS, self.of, id_size, ignore_index)
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import MaskDecoder
-
-        return MaskDecoder
-
-    def _serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
+    def serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
         ids = self._as_ids(value)
         if ids.shape != original:
             raise ValueError(
@@ -89,17 +80,17 @@ class MaskField(TiedField):
         is_wide = (ids.dtype.kind == "u" and ids.itemsize == 2) or ids.max() > 255
         return cast(ids, self.dtype or _TYPES[2 if is_wide else 1])
 
-    def _deserialise(self, row: Any, tables: Tables) -> np.ndarray:
+    def deserialise(self, row: Any, read_value: ReadValue) -> np.ndarray:
         size = int(row["height"]), int(row["width"])
-        return masks.decode_mask(tables.read_value(row["ptr"]), *size, _TYPES[int(row["id_size"])], row["is_raw"])
+        return masks.decode_mask(read_value(row["ptr"]), *size, _TYPES[int(row["id_size"])], row["is_raw"])
 
-    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
+    def faults(self, column: np.ndarray, sizes_of: SizesOf, file_size: int) -> dict[str, np.ndarray]:
         heights, sizes = column["height"].astype(np.int64), column["size"].astype(np.int64)
         raw_sizes, run_bytes = heights * column["width"] * column["id_size"], sizes - heights * masks.ROW_START.itemsize
         misfits = np.where(
             column["is_raw"], sizes != raw_sizes, (run_bytes <= 0) | (run_bytes % masks.RUN.itemsize > 0)
         )
-        return super()._faults(column, tables) | {
+        return super().faults(column, sizes_of, file_size) | {
             "a side of no pixels, or ids of an unknown size": (raw_sizes == 0) | (column["id_size"] > 2),
             "a size that does not match its stored ids": misfits,
         }

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ConfigError
-from ..format import Tables, array_arguments
-from .base import ARG_TYPE, BuiltinField, Field, decoders_on_demand
+from ..format import array_arguments
+from .base import ARG_TYPE, BuiltinField, Field, ReadValue, SizesOf, decoders_on_demand
 from .conversions import as_array, as_bytes, cast
 
 if TYPE_CHECKING:
     import torch
 
-    from ..pipeline.operation import Operation
     from .decoders import NDArrayDecoder
 
 __all__ = ["NDArrayDecoder", "NDArrayField", "TorchTensorField"]
@@ -27,6 +26,9 @@ __getattr__ = decoders_on_demand(__name__, __all__)
 
 class NDArrayField(BuiltinField):
     """An array of the same `dtype` and `shape` in every sample."""
+
+    metadata_type = np.dtype("<u8")
+    _DECODER = "NDArrayDecoder"
 
     def __init__(self, dtype: DTypeLike, shape: Sequence[int] | int) -> None:
         try:
@@ -37,10 +39,6 @@ class NDArrayField(BuiltinField):
             raise ConfigError(f"{type(self).__name__}({dtype}, {shape}): {error}.") from None
         self.element_size = self.dtype.itemsize * math.prod(self.shape)
 
-    @property
-    def metadata_type(self) -> np.dtype:
-        return np.dtype("<u8")
-
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
         return NDArrayField(*array_arguments.unpack(binary))
@@ -48,12 +46,7 @@ class NDArrayField(BuiltinField):
     def to_binary(self) -> Any:
         return array_arguments.pack(self.dtype, self.shape).copy().view(ARG_TYPE)[0]
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import NDArrayDecoder
-
-        return NDArrayDecoder
-
-    def _serialise(self, value: Any) -> tuple[int, np.ndarray]:
+    def serialise(self, value: Any) -> tuple[int, np.ndarray]:
         array = as_array(value)
         if array.shape != self.shape and not _same_elements(array.shape, self.shape):
             raise ValueError(
@@ -62,11 +55,11 @@ class NDArrayField(BuiltinField):
             )
         return 0, as_bytes(cast(array, self.dtype))
 
-    def _deserialise(self, row: Any, tables: Tables) -> Any:
-        return tables.read_value(row).view(self.dtype).reshape(self.shape)
+    def deserialise(self, row: Any, read_value: ReadValue) -> Any:
+        return read_value(row).view(self.dtype).reshape(self.shape)
 
-    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
-        wrong = tables.allocations.owned_sizes(column) != self.element_size
+    def faults(self, column: np.ndarray, sizes_of: SizesOf, file_size: int) -> dict[str, np.ndarray]:
+        wrong = sizes_of(column) != self.element_size
         return {f"no stored value of the {self.element_size:,} bytes that its shape needs": wrong}
 
 
@@ -89,10 +82,10 @@ class TorchTensorField(NDArrayField):
     def from_binary(binary: np.ndarray) -> Field:
         return TorchTensorField(*array_arguments.unpack(binary))
 
-    def _deserialise(self, row: Any, tables: Tables) -> Any:
+    def deserialise(self, row: Any, read_value: ReadValue) -> Any:
         import torch
 
-        array = super()._deserialise(row, tables)
+        array = super().deserialise(row, read_value)
         return torch.from_numpy(array) if array.dtype.kind in "biufc" and array.dtype.isnative else array
 
 

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import ConfigError
-from ..format import Tables
 from ..format.layout import IMAGE_METADATA, MODE_JPEG, MODE_RAW
-from . import image_codec, sample_draw
-from .base import BuiltinField, Field, decoders_on_demand
+from . import image_codec, sample
+from .base import BuiltinField, Field, ReadValue, SizesOf, decoders_on_demand
 from .image_codec import read_image
 
 if TYPE_CHECKING:
-    from ..pipeline.operation import Operation
     from .decoders import (
         CenterCropRGBImageDecoder,
         RandomResizedCropRGBImageDecoder,
@@ -53,6 +51,8 @@ class RGBImageField(BuiltinField):
         jpeg_quality: From 1 to 100.
     """
 
+    metadata_type = IMAGE_METADATA
+    _DECODER = "SimpleRGBImageDecoder"
     _POINTER = "data_ptr"
 
     def __init__(
@@ -77,23 +77,14 @@ class RGBImageField(BuiltinField):
         if write_mode == "proportion":
             _check_range("compress_probability", compress_probability, 0, 1)
 
-    @property
-    def metadata_type(self) -> np.dtype:
-        return IMAGE_METADATA
-
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
         return RGBImageField()
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import SimpleRGBImageDecoder
-
-        return SimpleRGBImageDecoder
-
     def _members(self) -> tuple[str, ...]:
         return IMAGE_METADATA.names or ()
 
-    def _serialise(self, value: Any) -> tuple[tuple[int, int, int, int], np.ndarray]:
+    def serialise(self, value: Any) -> tuple[tuple[int, int, int, int], np.ndarray]:
         pixels = image_codec.shrink(image_codec.to_rgb(value), self.max_resolution)
         height, width, _ = pixels.shape
         if max(height, width) > _LONGEST_SIDE:
@@ -104,16 +95,16 @@ class RGBImageField(BuiltinField):
 
     def _compresses(self, pixels: np.ndarray) -> bool:
         if self.write_mode == "proportion":
-            return sample_draw.uniform() < self.proportion
+            return sample.uniform() < self.proportion
         if self.write_mode == "smart":
             return self.smart_threshold is not None and pixels.nbytes > self.smart_threshold
         return self.write_mode == "jpg"
 
-    def _deserialise(self, row: Any, tables: Tables) -> np.ndarray:
-        return read_image(row, tables)
+    def deserialise(self, row: Any, read_value: ReadValue) -> np.ndarray:
+        return read_image(row, read_value(row["data_ptr"]))
 
-    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
-        stored = tables.allocations.owned_sizes(column["data_ptr"])
+    def faults(self, column: np.ndarray, sizes_of: SizesOf, file_size: int) -> dict[str, np.ndarray]:
+        stored = sizes_of(column["data_ptr"])
         raw_size = column["height"].astype(np.int64)
         raw_size *= column["width"]
         raw_size *= 3

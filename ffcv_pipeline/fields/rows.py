@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._utils.changes import remark
 from ..errors import ConfigError
-from ..format import Tables, layout
-from .base import Field
+from ..format import layout
+from .base import Field, ReadValue, SizesOf
 from .conversions import as_array, as_bytes, cast
 from .tied import Size, TiedField, pack_arguments, unpack_arguments
-
-if TYPE_CHECKING:
-    from ..pipeline.operation import Operation
 
 __all__ = ["BoxesField", "KeypointsField"]
 
@@ -25,11 +22,8 @@ _MOST_COLUMNS = np.iinfo(layout.ROWS_METADATA["columns"]).max
 
 
 class RowsField(TiedField):
+    metadata_type = layout.ROWS_METADATA
     coordinates: ClassVar[tuple[str, ...]]
-
-    @property
-    def metadata_type(self) -> np.dtype:
-        return layout.ROWS_METADATA
 
     @staticmethod
     def unpack(batch: Any) -> Any:
@@ -69,21 +63,21 @@ class RowsField(TiedField):
         columns = (rows.shape[1], 0) if len(rows) else (0, rows.shape[1])
         return (0, rows.nbytes, len(rows), *columns, group), as_bytes(rows)
 
-    def _deserialise(self, row: Any, tables: Tables) -> np.ndarray:
+    def deserialise(self, row: Any, read_value: ReadValue) -> np.ndarray:
         columns = int(row["columns"] or row["empty_columns"] or len(self.coordinates))
-        return super()._deserialise(row, tables).view(_FLOAT).reshape(int(row["rows"]), columns)
+        return super().deserialise(row, read_value).view(_FLOAT).reshape(int(row["rows"]), columns)
 
-    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
+    def faults(self, column: np.ndarray, sizes_of: SizesOf, file_size: int) -> dict[str, np.ndarray]:
         rows, columns = column["rows"].astype(np.int64), column["columns"]
         misfits = (rows * columns * _FLOAT.itemsize != column["size"]) | (
             (rows > 0) & (columns < len(self.coordinates))
         )
-        return super()._faults(column, tables) | {
+        return super().faults(column, sizes_of, file_size) | {
             "a size that does not match its rows": misfits,
             "rows of another length than other samples'": (rows > 0) & (columns != columns.max()),
         }
 
-    def _shared_members(self) -> dict[str, str]:
+    def shared_members(self) -> dict[str, str]:
         return {"columns": "numbers in a row"}
 
 
@@ -97,6 +91,7 @@ class BoxesField(RowsField):
         min_size: A box is dropped if either side is shorter than this in the image that is loaded.
     """
 
+    _DECODER = "BoxesDecoder"
     coordinates = ("x1", "y1", "x2", "y2")
 
     def __init__(self, of: str = "image", min_size: float = 1.0) -> None:
@@ -113,12 +108,7 @@ class BoxesField(RowsField):
     def to_binary(self) -> Any:
         return pack_arguments(layout.BOXES_ARGUMENTS, self.of, self.min_size)
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import BoxesDecoder
-
-        return BoxesDecoder
-
-    def _serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
+    def serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
         if (form := getattr(getattr(value, "format", None), "name", "XYXY")) != "XYXY":  # torchvision's BoundingBoxes.
             raise ValueError(f"the boxes are {form}. Convert them to XYXY")
         given = as_array(value)
@@ -144,6 +134,7 @@ class KeypointsField(RowsField):
         points_per_instance: If it is set, the pairs count within each run of this many rows.
     """
 
+    _DECODER = "KeypointsDecoder"
     coordinates = ("x", "y")
 
     def __init__(
@@ -175,12 +166,7 @@ class KeypointsField(RowsField):
         per_instance = self.points_per_instance or 0
         return pack_arguments(layout.KEYPOINTS_ARGUMENTS, self.of, per_instance, len(self.flip_pairs), pairs)
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import KeypointsDecoder
-
-        return KeypointsDecoder
-
-    def _serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
+    def serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
         given, group = as_array(value), self.points_per_instance
         if given.ndim == 3:
             group, given = group or given.shape[1], given.reshape(len(given) * given.shape[1], given.shape[2])
@@ -194,11 +180,11 @@ class KeypointsField(RowsField):
             raise ValueError(f"there are {group} points, but flip_pairs has point {last}. Give absent ones as NaN")
         return self._packed(rows, group)
 
-    def _faults(self, column: np.ndarray, tables: Tables) -> dict[str, np.ndarray]:
+    def faults(self, column: np.ndarray, sizes_of: SizesOf, file_size: int) -> dict[str, np.ndarray]:
         groups, last = column["group"], max(map(max, self.flip_pairs), default=0)
         misfits = (column["rows"] > 0) & ((groups <= last) | (column["rows"] % np.maximum(groups, 1) > 0))
-        return super()._faults(column, tables) | {"points that do not make whole instances": misfits}
+        return super().faults(column, sizes_of, file_size) | {"points that do not make whole instances": misfits}
 
-    def _shared_members(self) -> dict[str, str]:
+    def shared_members(self) -> dict[str, str]:
         instances = {"group": "points for flip_pairs to count in (for several instances, set points_per_instance)"}
-        return super()._shared_members() | (instances if self.flip_pairs else {})
+        return super().shared_members() | (instances if self.flip_pairs else {})

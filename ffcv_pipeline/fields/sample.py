@@ -1,13 +1,26 @@
 """Turning one sample into bytes, where some of its fields are tied to others."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from .base import BuiltinField
 from .image_codec import to_rgb
 from .tied import Size, TiedField
+
+# The writer sets this to (seed, position of the sample). `Field.encode` has no argument that could carry it.
+current_sample: ContextVar[tuple[int, ...] | None] = ContextVar("current_sample", default=None)
+
+
+def uniform() -> float:
+    """A number in [0, 1) for a field's random choice. It depends on the sample, and not on the process or the field."""
+    key = current_sample.get()
+    if key is None:
+        return np.random.default_rng().random()
+    return (xxhash.xxh3_64_intdigest(repr(key).encode()) >> 11) / (1 << 53)
 
 
 class FieldError(Exception):
@@ -31,11 +44,11 @@ def serialise_sample(
                 if number in ties.values():
                     value = to_rgb(value)
                     originals[number] = value.shape[:2]
-                encoded[number] = field._serialise(value)
+                encoded[number] = field.serialise(value)
         for number, image in ties.items():
             field, (_, width, height, _) = fields[number], encoded[image][0]
             assert isinstance(field, TiedField)
-            encoded[number] = field._serialise_with(values[number], originals[image], (height, width))
+            encoded[number] = field.serialise_with(values[number], originals[image], (height, width))
     except (TypeError, ValueError, OverflowError, OSError) as error:  # Pillow decodes late, and raises OSError.
         raise FieldError(number, error) from error
     return [encoded[number] for number in fields]
@@ -45,7 +58,7 @@ class Agreement:
     """Holds each sample of a tied field to what the earlier ones had, such as the number of columns of a box."""
 
     def __init__(self, field: TiedField) -> None:
-        self._meanings = field._shared_members()
+        self._meanings = field.shared_members()
         self._settled: dict[str, int] = {}
 
     def first_stray(self, column: np.ndarray) -> tuple[int, str] | None:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..format import Tables
-from .base import Field
+from .base import Field, ReadValue
 from .bytes import BytesField
-
-if TYPE_CHECKING:
-    from ..pipeline.operation import Operation
 
 __all__ = ["TextField"]
 
@@ -19,21 +15,17 @@ __all__ = ["TextField"]
 class TextField(BytesField):
     """A `str` of any length, stored as UTF-8. A batch is a list of `str`."""
 
+    _DECODER = "TextDecoder"
     yields_tensors = False
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
         return TextField()
 
-    def get_decoder_class(self) -> type[Operation]:
-        from .decoders import TextDecoder
-
-        return TextDecoder
-
-    def _serialise(self, value: Any) -> tuple[Any, np.ndarray]:
+    def serialise(self, value: Any) -> tuple[Any, np.ndarray]:
         if not isinstance(value, str):
             raise TypeError(f"expected a str, got {type(value).__name__}. For several texts, use a JSONField")
-        return super()._serialise(value)
+        return super().serialise(value)
 
-    def _deserialise(self, row: Any, tables: Tables) -> str:
-        return super()._deserialise(row, tables).tobytes().decode()
+    def deserialise(self, row: Any, read_value: ReadValue) -> str:
+        return super().deserialise(row, read_value).tobytes().decode()

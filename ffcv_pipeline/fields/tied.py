@@ -1,14 +1,11 @@
 """Fields that annotate an image, and so are scaled, cropped and flipped with it."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..errors import ConfigError
-from ..format import Tables
-from ..format.column import Column
 from ..format.layout import ARGUMENTS_LENGTH, NAME_LENGTH
 from .base import ARG_TYPE
 from .bytes import BytesField
@@ -27,14 +24,14 @@ class TiedField(BytesField):
     def _members(self) -> tuple[str, ...]:
         return self.metadata_type.names or ()
 
-    def _serialise(self, value: Any) -> tuple[Any, np.ndarray]:
+    def serialise(self, value: Any) -> tuple[Any, np.ndarray]:
         raise TypeError(f"a {type(self).__name__} is written together with its image, so its encode cannot be called")
 
     @abstractmethod
-    def _serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
-        """As `_serialise`, for an image that was given at the `original` size and is kept at the `stored` one."""
+    def serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
+        """As `serialise`, for an image that was given at the `original` size and is kept at the `stored` one."""
 
-    def _shared_members(self) -> dict[str, str]:
+    def shared_members(self) -> dict[str, str]:
         """The members of the metadata that must be the same in all samples where they are not 0, and their meaning."""
         return {}
 
@@ -46,15 +43,3 @@ def pack_arguments(dtype: np.dtype, *members: Any) -> Any:
 
 def unpack_arguments(dtype: np.dtype, binary: np.ndarray) -> Any:
     return np.frombuffer(np.asarray(binary).tobytes(), dtype, 1)[0]
-
-
-def check_ties(columns: Mapping[str, Column], tables: Tables) -> None:
-    """Raise DatasetError unless each tied field has its image, and each mask that image's size."""
-    for name, column in columns.items():
-        if isinstance(column.field, TiedField):
-            image = columns.get(column.field.of)
-            if image is None or not {"height", "width"} <= set(image.metadata.dtype.names or ()):
-                raise tables.damaged(f"its field {name!r} is tied to {column.field.of!r}, which is no field of images")
-            for side in {"height", "width"} & set(column.metadata.dtype.names or ()):
-                if (misfits := column.metadata[side] != image.metadata[side]).any():
-                    raise tables.sample_error(int(misfits.argmax()), f"has another {side} in {name!r} than its image")

@@ -10,11 +10,11 @@ import numpy as np
 class Column:
     """`field` says how the values are stored. `metadata` has the fixed-size part of each sample's value.
 
-    The planner sets the other two. `follows` is the `Trail` of the image that the field is tied to. `sample` is the one
-    sample that a plan is made for, where images are loaded at their own size.
+    The planner sets the other two. `follows` is the `ImageGeometry` of the image that the field is tied to. `sample`
+    is the one sample that a plan is made for, where images are loaded at their own size.
 
     `as_stored` is given for a custom field in a dataset of several files. Only its own decoder knows which members are
-    pointers, so it gets the metadata as each file has it, and the samples of one file at a time.
+    pointers, so it is run on one file's samples at a time. This is the metadata as stored, and each sample's base.
     """
 
     name: str
@@ -22,4 +22,7 @@ class Column:
     metadata: np.ndarray
     follows: Any = None
     sample: int | None = None
-    as_stored: np.ndarray | None = None
+    as_stored: tuple[np.ndarray, np.ndarray] | None = None
+
+    def has_members(self, *names: str) -> bool:
+        return set(names) <= set(self.metadata.dtype.names or ())

@@ -1,1 +1,1 @@
-"""Describing and verifying a file, with or without the classes of its custom fields. Private to the package."""
+"""Describing and verifying a file, with or without the classes of its custom fields."""

@@ -7,59 +7,70 @@ import numpy as np
 from ..fields import BytesField, Field, FloatField, IntField, MaskField, NDArrayField, RGBImageField
 from ..fields.rows import RowsField
 from ..fields.type_ids import FIELD_CLASSES
-from ..format import Tables, jpeg_header, layout
+from ..format import jpeg_header, layout
 from ..format.masks import batch_type
-from ..format.names import Names
-from .opening import open_dataset
+from ..sources.formats.ffcv.dataset import FfcvDataset, NeedsFieldClass
+from ..sources.formats.ffcv.files import FfcvFiles
+from ..storage.files import FileSet
+from ..storage.names import Names
 
 _BYTES_FOR_A_JPEG_HEADER = 1 << 16
 
 
+def open_dataset(names: Names) -> tuple[FfcvFiles, FfcvDataset | None]:
+    """There is no dataset if there are custom fields: their classes decide where each column of metadata lies."""
+    files = FfcvFiles(names)
+    try:
+        return files, FfcvDataset(files)
+    except NeedsFieldClass:
+        for part in files.parts:
+            part.finish_opening()
+        return files, None
+
+
 def summarise(names: Names) -> dict[str, Any]:
     """Plain values that JSON can express."""
-    tables, reader = open_dataset(names)
+    files, dataset = open_dataset(names)
     fields: dict[str, dict[str, Any]] = {}
-    for name, type_id in zip(tables.field_names, tables.type_ids, strict=True):
+    for name, type_id in zip(files.parts[0].field_names, files.parts[0].type_ids, strict=True):
         fields[name] = {"type": FIELD_CLASSES[type_id].__name__ if type_id in FIELD_CLASSES else "custom"}
-        if reader:
-            fields[name] |= describe_field(reader.handlers[name], reader.columns[name].metadata, tables)
-    description = tables.description
+        if dataset:
+            fields[name] |= describe_field(dataset.columns[name].field, dataset.columns[name].metadata, files)
+    description = files.description
     return {
-        "path": tables.path,
-        "files": [_describe_file(part) for part in tables.parts],
-        "size_bytes": tables.size,
+        "path": files.path,
+        "files": [
+            {
+                "path": part.path,
+                "size_bytes": part.size,
+                "num_samples": part.num_samples,
+                "checksums": part.has_checksums,
+                "shard": (shard := part.description.shard) and {"index": shard.index, "count": shard.count},
+            }
+            for part in files.parts
+        ],
+        "size_bytes": files.size,
         "format_version": layout.VERSION,
-        "page_size": tables.page_size,
-        "num_samples": tables.num_samples,
+        "page_size": files.page_size,
+        "num_samples": files.num_samples,
         "fields": fields,
         "num_classes": None if description.class_names is None else len(description.class_names),
         "class_names": description.class_names,
         "settings": description.settings,
-        "checksums": tables.checksums is not None,
-        "fingerprint": reader.fingerprint if reader else None,
+        "checksums": all(part.has_checksums for part in files.parts),
+        "fingerprint": dataset.fingerprint if dataset else None,
         "skipped": len(description.skipped),
         "skipped_files": [{"name": name, "reason": reason} for name, reason in description.skipped],
     }
 
 
-def _describe_file(part: Tables) -> dict[str, Any]:
-    shard = part.description.shard
-    return {
-        "path": part.path,
-        "size_bytes": part.size,
-        "num_samples": part.num_samples,
-        "checksums": part.checksums is not None,
-        "shard": shard and {"index": shard.index, "count": shard.count},
-    }
-
-
-def describe_field(field: Field, column: np.ndarray, tables: Tables) -> dict[str, Any]:
+def describe_field(field: Field, column: np.ndarray, files: FileSet) -> dict[str, Any]:
     if isinstance(field, RGBImageField):
-        jpegs = column["data_ptr"][column["mode"] == layout.MODE_JPEG]
+        jpegs = np.flatnonzero(column["mode"] == layout.MODE_JPEG)
         return {
             "jpeg": len(jpegs),
             "raw": len(column) - len(jpegs),
-            "restart_markers": _has_restart_markers(tables, int(jpegs[0])) if len(jpegs) else None,
+            "restart_markers": _has_restart_markers(files, column, int(jpegs[0])) if len(jpegs) else None,
             **{side: [int(column[side].min()), int(column[side].max())] for side in ("width", "height")},
         }
     if isinstance(field, NDArrayField):
@@ -77,7 +88,8 @@ def describe_field(field: Field, column: np.ndarray, tables: Tables) -> dict[str
     return {}
 
 
-def _has_restart_markers(tables: Tables, pointer: int) -> bool | None:
-    size = min(_BYTES_FOR_A_JPEG_HEADER, int(tables.allocations.sizes_of(np.array([pointer]))[0]))
-    header = jpeg_header.parse(tables.read(pointer, max(size, 0)).tobytes())
+def _has_restart_markers(files: FileSet, column: np.ndarray, sample_id: int) -> bool | None:
+    pointer = int(column["data_ptr"][sample_id])
+    size = min(_BYTES_FOR_A_JPEG_HEADER, int(files.extents[1][sample_id]) - pointer)
+    header = jpeg_header.parse(files.read(pointer, max(size, 0)).tobytes())
     return None if header is None else header.restart_interval > 0

@@ -120,7 +120,7 @@ class Loader(Sampling):
     def spec(self) -> LoaderSpec:
         """The settings as they are now. :meta private:"""
         return LoaderSpec(
-            self.reader,
+            self.reader.dataset,
             self._graph,
             self._ordering(),
             **{name: getattr(self, f"_{name}") for name in _FIXED},
@@ -225,7 +225,7 @@ class Loader(Sampling):
             self._check_sharding()
             position = self.cursor.next_start(spec.identity())
         else:
-            ids = sample_ids("order", order, self.reader)
+            ids = sample_ids("order", order, self.reader.dataset)
             ordering = OwnOrdering(self._order_class, ids, None, lambda epoch: ids)
             spec = replace(spec, ordering=ordering, global_batch_size=None, drop_last=False)
             position = Position(self.next_epoch)

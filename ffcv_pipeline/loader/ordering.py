@@ -11,7 +11,7 @@ import torch
 import xxhash
 
 from ..errors import ConfigError
-from ..reader import Reader
+from ..sources.dataset import Dataset
 from ..traversal_order import QuasiRandom, Random, Sequential, TraversalOrder
 from ..traversal_order.base import GlobalOrder, for_all_ranks
 
@@ -63,17 +63,17 @@ class Ordering(ABC):
             samples.update(self.weights.data)
         return samples.hexdigest()
 
-    def ids(self, dataset: Reader, epoch: int) -> np.ndarray:
+    def ids(self, dataset: Dataset, epoch: int) -> np.ndarray:
         """The sample at each position: for all ranks if the order is shared, else for this one."""
         if self.weights is not None and len(self.indices) and not self.weights[self.indices].any():
             raise ConfigError("Loader: every sample in indices has a weight of 0, so none can be drawn.")
         return self._ids(dataset, epoch)
 
-    def length(self, dataset: Reader, epoch: int) -> int:
+    def length(self, dataset: Dataset, epoch: int) -> int:
         return len(self.indices if self.is_shared else self.ids(dataset, epoch))
 
     @abstractmethod
-    def _ids(self, dataset: Reader, epoch: int) -> np.ndarray: ...
+    def _ids(self, dataset: Dataset, epoch: int) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class SharedOrdering(Ordering):
     def name(self) -> str:
         return super().name + (f"(repeats={self.repeats})" if self.repeats > 1 else "")
 
-    def _ids(self, dataset: Reader, epoch: int) -> np.ndarray:
+    def _ids(self, dataset: Dataset, epoch: int) -> np.ndarray:
         return for_all_ranks(self.kind, self.indices, self.weights, dataset.extents, self.seed, epoch, self.repeats)
 
 
@@ -100,28 +100,28 @@ class OwnOrdering(Ordering):
         if self.weights is not None and not issubclass(self.kind, GlobalOrder):
             raise ConfigError("Loader: weights needs a built-in order. In an order of your own, draw the ids yourself.")
 
-    def _ids(self, dataset: Reader, epoch: int) -> np.ndarray:
+    def _ids(self, dataset: Dataset, epoch: int) -> np.ndarray:
         return sample_ids(f"the result of {self.name}.sample_order", self.sample_order(epoch), dataset)
 
 
-def sample_ids(name: str, given: Any, reader: Reader) -> np.ndarray:
+def sample_ids(name: str, given: Any, dataset: Dataset) -> np.ndarray:
     """A new int64 array."""
     ids = _as_array(given)
     if ids.ndim != 1 or (len(ids) and (ids.dtype.kind not in "iuf" or (ids.dtype.kind == "f" and (ids % 1).any()))):
         hint = " For a mask, give np.flatnonzero(mask)." if ids.dtype == bool else ""
         raise ConfigError(f"Loader: {name} must be a flat list of sample ids, not {ids.dtype} of {ids.shape}.{hint}")
-    if len(ids) and not 0 <= ids.min() <= ids.max() < reader.num_samples:
+    if len(ids) and not 0 <= ids.min() <= ids.max() < len(dataset):
         stray = ids.min() if ids.min() < 0 else ids.max()
-        raise ConfigError(f"Loader: {name} has {stray}, but {reader.path} has samples 0 to {reader.num_samples - 1}.")
+        raise ConfigError(f"Loader: {name} has {stray}, but {dataset.path} has samples 0 to {len(dataset) - 1}.")
     return ids.astype(np.int64)
 
 
-def sample_weights(given: Any, reader: Reader) -> np.ndarray:
+def sample_weights(given: Any, dataset: Dataset) -> np.ndarray:
     weights = _as_array(given)
-    if weights.shape != (reader.num_samples,) or weights.dtype.kind not in "biuf":
+    if weights.shape != (len(dataset),) or weights.dtype.kind not in "biuf":
         raise ConfigError(
             f"Loader: weights is {weights.dtype} of shape {weights.shape}; give one number for each of the "
-            f"{reader.num_samples:,} samples of {reader.path}, whether or not it is in indices."
+            f"{len(dataset):,} samples of {dataset.path}, whether or not it is in indices."
         )
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
         raise ConfigError("Loader: weights must be finite, at least 0, and not all 0.")

@@ -17,7 +17,7 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..pipeline import State, adapter
 from ..pipeline.adapter import GeneratedCode
-from ..pipeline.geometry import SizesDiffer, Trail
+from ..pipeline.geometry import ImageGeometry, SizesDiffer
 from ..pipeline.steps import Step
 from .gpu.placement import move_decoders
 from .graph import Placement
@@ -74,10 +74,10 @@ def _plan(spec: LoaderSpec, code: GeneratedCode, sample: int | None) -> Plan:
             kind = SizesDiffer if isinstance(error, SizesDiffer) else PipelineError
             raise kind(f"Cannot use {placement}: {error}. {example}") from None
         except Exception as error:
-            raise blame(error, placement) from error.__cause__
+            raise name_stage(error, placement) from error.__cause__
         if warning := nodes[placement].step.warning:
             warn_once(placement, warning, code)
-    _introduce(list(nodes.values()))
+    _pair_steps(list(nodes.values()))
     outputs = [nodes[placement] for placement in spec.graph.outputs]
     for node in outputs:
         node.is_output = True
@@ -96,11 +96,11 @@ def _plan(spec: LoaderSpec, code: GeneratedCode, sample: int | None) -> Plan:
 
 
 def _column(spec: LoaderSpec, placement: Placement, nodes: dict[Placement, Node], sample: int | None) -> Column:
-    columns, trail = spec.dataset.columns, None
+    columns, geometry = spec.dataset.columns, None
     if tie := placement.tie:
         pipeline = [(one, nodes[one].step) for one in (tie.view.lineage() if tie.view else ())]
-        trail = trail_of(replace(columns[tie.image], sample=sample), pipeline)
-    return replace(columns[placement.field_name], follows=trail, sample=sample)
+        geometry = _geometry_of(replace(columns[tie.image], sample=sample), pipeline)
+    return replace(columns[placement.field_name], follows=geometry, sample=sample)
 
 
 def _bind(placement: Placement, column: Column, nodes: dict[Placement, Node], code: GeneratedCode) -> Node:
@@ -121,7 +121,7 @@ def warn_once(placement: Placement, message: str, code: GeneratedCode) -> None:
         warnings.warn(text, stacklevel=1)
 
 
-def blame(error: BaseException, placement: Placement) -> BaseException:
+def name_stage(error: BaseException, placement: Placement) -> BaseException:
     """The same exception, so that handlers for its type still work, now naming the stage."""
     place = f"in {placement}"
     if place not in str(error) and (not error.args or (len(error.args) == 1 and isinstance(error.args[0], str))):
@@ -133,7 +133,7 @@ def blame(error: BaseException, placement: Placement) -> BaseException:
     return error
 
 
-def _introduce(nodes: list[Node]) -> None:
+def _pair_steps(nodes: list[Node]) -> None:
     """For the steps that work in pairs across pipelines, such as the two halves of CutMix."""
     offers = [node.step.offer for node in nodes if node.step.offer is not None]
     for node in nodes:
@@ -167,14 +167,14 @@ def _only_views_from(node: Node) -> bool:
     return node.is_view and all(_only_views_from(child) for child in node.children)
 
 
-def trail_of(image: Column, pipeline: Sequence[tuple[Placement, Step]]) -> Trail:
+def _geometry_of(image: Column, pipeline: Sequence[tuple[Placement, Step]]) -> ImageGeometry:
     for placement, step in pipeline:
         if step.hides_motion:
             raise PipelineError(f"it cannot follow {placement}, which {step.hides_motion}")
     motions = [(placement, step.motion) for placement, step in pipeline if step.motion]
     if pipeline and not pipeline[0][1].motion:
         raise PipelineError(f"it cannot follow {pipeline[0][0]}, which does not say what part of the image it decodes")
-    return Trail(
+    return ImageGeometry(
         image,
         tuple((placement.key, motion) for placement, motion in motions),
         repeats_pixels=next((str(placement) for placement, motion in motions if motion.repeats_pixels), None),

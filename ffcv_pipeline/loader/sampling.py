@@ -93,7 +93,9 @@ class Sampling:
 
     @indices.setter
     def indices(self, given: Sequence[int] | np.ndarray | None) -> None:
-        self._indices = np.arange(len(self.reader)) if given is None else sample_ids("indices", given, self.reader)
+        self._indices = (
+            np.arange(len(self.reader)) if given is None else sample_ids("indices", given, self.reader.dataset)
+        )
         self._update_order(indices=self._indices)
 
     @property
@@ -103,7 +105,7 @@ class Sampling:
 
     @weights.setter
     def weights(self, given: Sequence[float] | np.ndarray | None) -> None:
-        self._weights = None if given is None else sample_weights(given, self.reader)
+        self._weights = None if given is None else sample_weights(given, self.reader.dataset)
 
     @property
     def traversal_order(self) -> TraversalOrder:
@@ -137,7 +139,7 @@ class Sampling:
     def _ordering_of(self, order: TraversalOrder) -> Ordering:
         if isinstance(order, GlobalOrder) and is_shared(type(order)):
             # FFCV's users change the subset by assigning to the order's own attribute.
-            indices = sample_ids("traversal_order.indices", order.indices, self.reader)
+            indices = sample_ids("traversal_order.indices", order.indices, self.reader.dataset)
             return SharedOrdering(type(order), indices, self.weights, order.seed, repeats_of(order))
         ordering = OwnOrdering(order_class(type(order)), self.indices, self.weights, order.sample_order)
         if self.global_batch_size is not None:

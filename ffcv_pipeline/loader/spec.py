@@ -9,7 +9,7 @@ import numpy as np
 from .._utils.machine import available_memory
 from ..errors import ConfigError
 from ..pipeline.arguments import whole_number
-from ..reader import Reader
+from ..sources.dataset import Dataset
 from ..traversal_order import Random, RepeatedAugmentation, Sequential
 from .graph import Graph
 from .ordering import Ordering, SharedOrdering
@@ -24,7 +24,7 @@ class LoaderSpec:
     batches end to end. The other members are Loader's arguments of those names.
     """
 
-    dataset: Reader
+    dataset: Dataset
     graph: Graph
     ordering: Ordering
     batch_size: int
@@ -80,8 +80,10 @@ class LoaderSpec:
 
 
 def warn_about_storage(spec: LoaderSpec) -> None:
-    reader = spec.dataset
-    if spec.verify and (unchecked := [part.path for part in reader.tables.parts if part.checksums is None]):
+    reader, files = spec.dataset, spec.dataset.storage
+    if files is None:
+        return
+    if spec.verify and (unchecked := [part.path for part in files.parts if not part.has_checksums]):
         warnings.warn(
             f"{unchecked[0]} has no checksums, so verify=True has nothing to check. Write it with ffcv_pipeline, or "
             "run `ffcv-pipeline verify` on it, which decodes every sample.",
@@ -89,9 +91,9 @@ def warn_about_storage(spec: LoaderSpec) -> None:
         )
     if spec.ordering.kind not in (Random, RepeatedAugmentation) or spec.rank != 0:
         return
-    size = reader.tables.size * min(len(spec.ordering.indices) / len(reader), 1)
-    if reader.tables.is_remote:
-        epochs = "until cache_dir holds it" if spec.cache_dir or reader.cache else "in every epoch"
+    size = files.size * min(len(spec.ordering.indices) / len(reader), 1)
+    if files.is_remote:
+        epochs = "until cache_dir holds it" if spec.cache_dir or files.cache else "in every epoch"
         warnings.warn(
             f"In random order, the samples of {reader.path} are fetched in many small requests {epochs}. "
             "Use order=OrderOption.QUASI_RANDOM (for the trainer, data.in_memory=0).",

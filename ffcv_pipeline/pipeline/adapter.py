@@ -9,17 +9,18 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 
 from ..cuda import resolve_device
 from ..errors import PipelineError
-from ..format import Tables
 from ..format.column import Column
-from ..storage.region import memory_read
+from ..storage import region
+from ..storage.region import EncodedBatch
 from .allocation_query import AllocationQuery
 from .compiler import Compiler, pool_held, start_pool
-from .context import Context
+from .context import Context, Host
 from .geometry import unless_declared_still
 from .operation import Operation
 from .stage import Stage, binds_directly, declared_step, running_user_code
@@ -27,6 +28,7 @@ from .state import State, is_tensor
 from .steps import BatchStep, Step
 
 _PACKAGE = __name__.partition(".")[0]
+memory_read = numba.njit(nogil=True)(region.memory_read)
 
 
 class GeneratedCode:
@@ -46,8 +48,7 @@ def bind(
     is_direct = binds_directly(operation)
     if not is_direct or type(operation).__module__.partition(".")[0] != _PACKAGE:  # FFCV promises these to subclasses.
         operation.accept_field(column.field)
-        stored = metadata_as_stored(operation, column)
-        operation.accept_globals(column.metadata if stored is None else stored, memory_read)
+        operation.accept_globals(_metadata_for(operation, column)[0], memory_read)
     if is_direct and isinstance(operation, Stage):
         return operation.bind(state, column)
 
@@ -65,7 +66,7 @@ def bind(
             if shared and id(operation) not in context.shared:
                 context.shared[id(operation)] = context.host.allocate(shared, "shared")
                 functions.fill_shared(context.shared[id(operation)], context, steps)
-            return functions.run(batch, _allocate(memory, context), output, column, context, steps)
+            return functions.run(batch, _allocate(memory, context.host), output, column, context, steps)
 
         meet = inherited and inherited.meet
         return BatchStep(
@@ -127,10 +128,10 @@ class _Functions:
             return self._call(self._builtin, [batch], context, steps)
         function, arguments = self._function, [batch, memory]
         if self._is_decoder:
-            stored = metadata_as_stored(self._operation, column)
-            arguments += [column.metadata if stored is None else stored, context.region]
-            if stored is not None and context.tables:
-                function = by_file(function, context.tables, self._with_indices)
+            metadata, bases = _metadata_for(self._operation, column)
+            arguments += [metadata, context.encoded.region]
+            if bases is not None:
+                function = _by_file(function, bases, self._with_indices)
         if self._with_indices:
             arguments.append(context.ids.copy())
         if id(self._operation) in context.shared:
@@ -170,10 +171,10 @@ def _checked(declared: Any, before: State) -> tuple[State, Any]:
     return replace(state, device=resolve_device("cpu" if state.device is None else state.device)), memory
 
 
-def _allocate(memory: Any, context: Context) -> Any:
+def _allocate(memory: Any, host: Host) -> Any:
     if isinstance(memory, tuple | list):
-        return tuple(query and context.host.allocate(query, part) for part, query in enumerate(memory))
-    return memory and context.host.allocate(memory, 0)
+        return tuple(query and host.allocate(query, part) for part, query in enumerate(memory))
+    return memory and host.allocate(memory, 0)
 
 
 def _is_compiled_parallel(function: Any) -> bool:
@@ -186,24 +187,35 @@ def _half_as_int16(value: Any) -> Any:
     return value.view(np.int16) if isinstance(value, np.ndarray) and value.dtype == np.float16 else value
 
 
-def metadata_as_stored(decoder: Operation, column: Column) -> np.ndarray | None:
-    """What this decoder is to be given, if it has to be run by file. Built-in decoders and their subclasses do not."""
-    return None if isinstance(decoder, Stage) else column.as_stored
+def sample_decoder(column: Column) -> Callable[[int, EncodedBatch], Any]:
+    """A custom field's decoder for one sample, outside a loader. It runs as plain Python, so nothing is compiled."""
+    decoder = column.field.get_decoder_class()()
+    metadata, bases = _metadata_for(decoder, column)
+    decoder.accept_field(column.field)
+    decoder.accept_globals(metadata, memory_read)
+    _, memory = decoder.declare_state_and_memory(State(True, torch.device("cpu"), (), np.dtype("u1")))
+    decode = decoder.generate_code() if bases is None else _by_file(decoder.generate_code(), bases, False)
+    return lambda one, sample: decode(np.array([one]), _allocate(memory, Host()), metadata, sample.region)[0]
 
 
-def by_file(decode: Callable[..., Any], tables: Tables, with_indices: bool) -> Callable[..., Any]:
+def _metadata_for(decoder: Operation, column: Column) -> tuple[np.ndarray, np.ndarray | None]:
+    """With each sample's base, if the decoder has to be run by file. Built-in ones and their subclasses do not."""
+    return column.as_stored if column.as_stored and not isinstance(decoder, Stage) else (column.metadata, None)
+
+
+def _by_file(decode: Callable[..., Any], bases: np.ndarray, with_indices: bool) -> Callable[..., Any]:
     """`decode` for a custom field in a dataset of several files.
 
     Its pointers are offsets in the sample's own file, and nothing says which members they are. So it is called for
     each stretch of the batch that lies in one file, and `memory_read` adds that file's base.
     """
 
-    def decode_stretches(ids: np.ndarray, memory: Any, metadata: np.ndarray, region: Any, *rest: Any) -> Any:
-        parts, results = tables.parts_of(ids), []
+    def decode_stretches(ids: np.ndarray, memory: Any, metadata: np.ndarray, storage: Any, *rest: Any) -> Any:
+        parts, results = bases[ids], []
         for first, last in pairwise([*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(ids)]):
             own = slice(first, last)
             extra = (rest[0][own], *rest[1:]) if with_indices else rest
-            in_file = region._replace(base=int(tables.bases[parts[first]]))
+            in_file = storage._replace(base=int(parts[first]))
             results.append(decode(ids[own], _cut(memory, own), metadata, in_file, *extra))
         return _joined(results)
 

@@ -16,8 +16,8 @@ from .program import Program
 
 if TYPE_CHECKING:
     from ..cuda import Transfers
-    from ..format import Tables
-    from ..storage.region import Region
+    from ..format.column import Column
+    from ..storage.region import EncodedBatch
 
 
 class Host:
@@ -30,8 +30,13 @@ class Host:
         program.run_here()
 
     def allocate(self, query: AllocationQuery, part: object) -> Any:
-        """Memory for the batch. `part` tells one step's requests apart."""
-        raise NotImplementedError
+        """Memory for the batch, which here is one sample. `part` tells one step's requests apart."""
+        import torch
+
+        shape = (1, *map(int, np.ravel(query.shape)))
+        if isinstance(query.dtype, torch.dtype):
+            return torch.zeros(shape, dtype=query.dtype, device=query.device)
+        return np.zeros(shape, query.dtype)
 
     def warn(self, message: str) -> None:
         """`message` continues a sentence that starts with the stage's name. A loader gives it only once."""
@@ -52,7 +57,7 @@ class Context:
 
     Attributes:
         ids: The samples' numbers in the dataset.
-        region: The stored bytes of those samples, for decoders. `tables` describes them.
+        stored: Their bytes and metadata, if any step of the plan reads storage.
         transfers: The batch's pinned memory and streams.
         shared: What the steps of this batch leave for each other.
         batch: The whole input, for a kernel step that mixes samples.
@@ -61,8 +66,17 @@ class Context:
     ids: np.ndarray
     draws: Draws
     host: Host = field(default_factory=Host)
-    region: Region | None = None
-    tables: Tables | None = None
+    stored: EncodedBatch | None = None
     transfers: Transfers | None = None
     shared: dict[object, Any] = field(default_factory=dict)
     batch: np.ndarray | None = None
+
+    @property
+    def encoded(self) -> EncodedBatch:
+        """`stored`, for a step that reads storage."""
+        assert self.stored is not None
+        return self.stored
+
+    def rows(self, column: Column) -> np.ndarray:
+        """The samples' metadata. A column has no name if a user's subclass made it, which may pass any ids."""
+        return self.stored.rows[column.name] if self.stored and column.name else column.metadata[self.ids]

@@ -104,7 +104,7 @@ def one_size(column: Column) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Trail:
+class ImageGeometry:
     """All the motions of one of an `image` column's pipelines, each with the key of its stage's draws.
 
     It has none if the image is not loaded. `repeats_pixels` names a stage whose padding is not a constant colour.
@@ -125,6 +125,7 @@ class Trail:
 
     def _draw(self, context: Context) -> list[np.ndarray]:
         if not self.motions:
-            size = self.image.metadata["height"][context.ids], self.image.metadata["width"][context.ids]
+            rows = context.rows(self.image)
+            size = rows["height"], rows["width"]
             return [window(len(context.ids), (0, 0, *size), size)]
         return [motion.draw(replace(context, draws=context.draws.of_stage(key))) for key, motion in self.motions]

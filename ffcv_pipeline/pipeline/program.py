@@ -1,4 +1,4 @@
-"""The Python side of `kernels.runner`: describing a batch's steps to workers, and helping a worker that is stuck."""
+"""The Python side of `kernels.runner`: describing a batch's steps to workers, and handling kernels' failures."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +43,7 @@ class Place(NamedTuple):
 class Call(NamedTuple):
     """What a stage wants done to each sample of a batch.
 
-    If the kernel gives up on a sample, `recover(slot, result)` raises, or mends that sample's parameters and returns
+    If the kernel gives up on a sample, `recover(slot, result)` raises, or repairs that sample's parameters and returns
     the memory that they now point to.
     """
 
@@ -104,9 +104,9 @@ class Worker:
 
     def serve(self, inbox: int, outbox: int) -> None:
         while runner.serve(self._record.ctypes.data, self._workspace.ctypes.data, inbox, outbox):
-            self._help()
+            self._handle_result()
 
-    def _help(self) -> None:
+    def _handle_result(self) -> None:
         address, slot, step, result = self._record[0].item()
         program = self._programs[address]
         try:

@@ -49,7 +49,7 @@ class Stage(Operation):
     fills_memory: ClassVar[bool] = True
     overwrites_input: ClassVar[bool] = False
 
-    _declared: Unsaved | None = None
+    unsaved_step: Unsaved | None = None
 
     @abstractmethod
     def bind(self, state: State, column: Column) -> Step:
@@ -61,7 +61,7 @@ class Stage(Operation):
 
     def declare_state_and_memory(self, previous_state: State) -> tuple[State, Allocation | None]:
         step = self.bind(previous_state, Column("", self.field, self.metadata))
-        self._declared, state = Unsaved(step), step.output
+        self.unsaved_step, state = Unsaved(step), step.output
         return replace(state), AllocationQuery(state.shape, state.dtype) if state.jit_mode else None
 
     def generate_code(self) -> Callable[..., Any]:
@@ -114,7 +114,7 @@ def binds_directly(operation: Operation) -> bool:
 
 def declared_step(operation: Operation) -> Step | None:
     """What the latest call of `Stage.declare_state_and_memory` on it bound."""
-    return operation._declared.value if isinstance(operation, Stage) and operation._declared else None
+    return operation.unsaved_step.value if isinstance(operation, Stage) and operation.unsaved_step else None
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def profile(
     counts = sorted({*_worker_counts(machine.usable_cores), loader.num_workers})
 
     with Progress("Profiling", _STEPS, enabled=not quiet) as progress:
-        storage = measure_storage(loader.reader.tables, sample_size, 0.15 * seconds)
+        storage = measure_storage(spec.dataset.storage, sample_size, 0.15 * seconds)
         progress.advance()
         whole.of_samples(loader.indices[:1]).first_batch()  # So that no compilation is timed.
         as_it_is = rates.rate(whole, 0.15 * seconds)
@@ -78,7 +78,7 @@ def _worker_counts(cores: int) -> Iterator[int]:
 def _describe_dataset(spec: LoaderSpec, used_fields: set[str]) -> Dataset:
     reader = spec.dataset
     images = [
-        describe_field(column.field, column.metadata, reader.tables)
+        describe_field(column.field, column.metadata, reader.storage)
         for name, column in reader.columns.items()
         if name in used_fields and isinstance(column.field, RGBImageField)
     ]

@@ -8,10 +8,10 @@ from ..cuda import default_device
 from ..errors import ConfigError
 from ..fields import RGBImageField
 from ..fields.decoders import RandomResizedCropRGBImageDecoder
-from ..format.names import Names
 from ..loader import Loader, OrderOption
 from ..presets import IMAGENET_MEAN, IMAGENET_STD
 from ..reader import Reader
+from ..storage.names import Names
 from ..transforms import NormalizeImage, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 
 
@@ -31,5 +31,7 @@ def standard_loader(
             start = RandomResizedCropRGBImageDecoder((resolution, resolution)), RandomHorizontalFlip()
             end = ToTorchImage(), NormalizeImage(IMAGENET_MEAN, IMAGENET_STD, dtype)
             pipelines[name] = [*start, *pipelines[name], *end]
-    order = OrderOption.QUASI_RANDOM if reader.tables.is_remote else OrderOption.RANDOM
+    order = (
+        OrderOption.QUASI_RANDOM if reader.dataset.storage and reader.dataset.storage.is_remote else OrderOption.RANDOM
+    )
     return Loader(reader, batch_size, workers or -1, order=order, pipelines=pipelines, decode_on=decode_on)

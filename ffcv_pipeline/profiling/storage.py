@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..format import Tables
-from ..format.local_file import LocalFile
+from ..storage.files import File, FileSet, LocalFile
 from ..storage.remote.objects import RemoteObject
 from ..storage.remote.requests import REQUEST_SIZE
 from ..storage.remote.urls import CONNECTIONS
@@ -21,12 +20,12 @@ _SEQUENTIAL_THREADS, _RANDOM_THREADS = 2, 16  # The loader too keeps many reads 
 _PROBES = 200
 
 
-def measure_storage(tables: Tables, bytes_per_sample: float, seconds: float) -> Storage:
+def measure_storage(files: FileSet, bytes_per_sample: float, seconds: float) -> Storage:
     """The speeds are those of the largest file, or of the largest remote one. A disk cache is left out of account."""
-    largest = max(tables.parts, key=lambda part: (part.is_remote, part.size))
+    largest = max(files.parts, key=lambda part: (part.is_remote, part.size))
     if isinstance(largest.origin, RemoteObject):
-        return Storage(tables.size, bytes_per_sample, 0.0, *_remote_speeds(largest, bytes_per_sample, seconds), True)
-    cached = _cached_share(tables)
+        return Storage(files.size, bytes_per_sample, 0.0, *_remote_speeds(largest, bytes_per_sample, seconds), True)
+    cached = _cached_share(files)
     descriptor, is_direct = _open_uncached(largest.origin.absolute_path)
 
     def read(buffer: mmap.mmap, offset: int) -> int:
@@ -42,10 +41,10 @@ def measure_storage(tables: Tables, bytes_per_sample: float, seconds: float) -> 
         scattered = _speed(read, offsets * _BLOCK, size, _RANDOM_THREADS, seconds / 2)
     finally:
         os.close(descriptor)
-    return Storage(tables.size, bytes_per_sample, cached, sequential, scattered, is_direct)
+    return Storage(files.size, bytes_per_sample, cached, sequential, scattered, is_direct)
 
 
-def _remote_speeds(file: Tables, bytes_per_sample: float, seconds: float) -> tuple[float, float]:
+def _remote_speeds(file: File, bytes_per_sample: float, seconds: float) -> tuple[float, float]:
     def fetch(buffer: mmap.mmap, offset: int) -> int:
         assert isinstance(file.origin, RemoteObject)
         return len(file.origin.fetch(offset, min(offset + len(buffer), file.size)))
@@ -57,20 +56,21 @@ def _remote_speeds(file: Tables, bytes_per_sample: float, seconds: float) -> tup
     return speed(REQUEST_SIZE, CONNECTIONS // 2), speed(int(np.clip(bytes_per_sample, 1, REQUEST_SIZE)), CONNECTIONS)
 
 
-def _cached_share(tables: Tables) -> float | None:
+def _cached_share(files: FileSet) -> float | None:
     """By reads that refuse to wait. (mincore calls everything resident in a file that the user cannot write.)"""
     if not hasattr(os, "RWF_NOWAIT"):
         return None
-    pointers = tables.allocations.pointers
-    addresses = pointers[:: max(len(pointers) // _PROBES, 1)].tolist() or [int(tables.bases[0])]
+    starts, ends = files.extents
+    pointers = starts[ends > starts]
+    addresses = pointers[:: max(len(pointers) // _PROBES, 1)].tolist() or [int(files.bases[0])]
     missing = 0
-    for address, number in zip(addresses, np.searchsorted(tables.bases, addresses, "right") - 1, strict=True):
-        origin = tables.parts[number].origin
+    for address, number in zip(addresses, np.searchsorted(files.bases, addresses, "right") - 1, strict=True):
+        origin = files.parts[number].origin
         assert isinstance(origin, LocalFile)
         with open(origin.absolute_path, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
             try:
-                os.preadv(file.fileno(), [bytearray(1)], address - int(tables.bases[number]) + _BLOCK, os.RWF_NOWAIT)
+                os.preadv(file.fileno(), [bytearray(1)], address - int(files.bases[number]) + _BLOCK, os.RWF_NOWAIT)
             except BlockingIOError:
                 missing += 1
             except OSError:

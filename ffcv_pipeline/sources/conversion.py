@@ -15,15 +15,17 @@ from rich.filesize import decimal
 
 from ..errors import ConfigError, DatasetError, WriteError
 from ..fields import Field, IntField, RGBImageField
-from ..format import Tables, layout
+from ..format import layout
 from ..format.extension import Checksummer, Description, Shard
 from ..imaging.opencv import encode_jpeg, shrink
+from ..storage.names import Alone
 from ..writer.chunk import SampleError
 from ..writer.feed import Feed, write_feed
 from ..writer.output import Name, open_output, shown, written_at
 from ..writer.partial_file import PartialFile
 from ..writer.schema import Schema
 from . import decoding, listing, names
+from .formats.ffcv.files import FfcvFiles
 from .selection import Selection
 
 _FEWEST_PROBES, _MOST_PROBES = 24, 256
@@ -75,7 +77,7 @@ class Conversion:
     def _existing(self) -> Description | None:
         """That of the output, if it is a finished dataset."""
         try:
-            tables = Tables(self._output)
+            [tables] = FfcvFiles(Alone(self._output)).parts
             tables.check_unread_tables()
         except (DatasetError, OSError):
             return None

@@ -1,1 +1,1 @@
-"""Getting a dataset's bytes into memory ahead of the batches that need them. Private to the package."""
+"""Getting a dataset's bytes into memory ahead of the batches that need them."""

@@ -1,16 +1,28 @@
-"""Parts of a file that are in memory."""
+"""Stored bytes in memory: ranges of a dataset's addresses, and a batch that has been read but not decoded."""
 
+import contextlib
+import mmap
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from ..errors import DatasetError
+
+
+class Block(NamedTuple):
+    """Run i of addresses, from `starts[i]` to `ends[i]`, lies at `offsets[i]` in `data`. Runs are sorted and apart."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    offsets: np.ndarray
 
 
 class Region(NamedTuple):
-    """Run i of the file, from `starts[i]` to `ends[i]`, lies at `offsets[i]` in `data`. Runs are sorted and apart.
+    """A `Block`, with the sorted addresses of values and their sizes. A user's decoder gets it as `storage_state`.
 
-    With the allocation table's columns, this is the `storage_state` that a decoder receives. In a dataset of
-    several files, a custom field's pointers are offsets in the file at `base`.
+    In a dataset of several files, a custom field's pointers are offsets in the file at `base`.
     """
 
     data: np.ndarray
@@ -28,9 +40,8 @@ class Region(NamedTuple):
         return np.where(is_here, pointers - self.starts[runs] + self.offsets[runs], np.where(sizes == 0, 0, -1))
 
 
-@numba.njit(nogil=True)
 def memory_read(pointer: int, region: Region) -> np.ndarray:
-    """The stored value that starts at `pointer`, as read-only bytes."""
+    """The stored value that starts at `pointer`, as read-only bytes. Users' decoders get it compiled."""
     start = np.int64(pointer) + region.base
     value = np.searchsorted(region.value_pointers, start)
     if value == len(region.value_pointers) or region.value_pointers[value] != start:
@@ -42,3 +53,65 @@ def memory_read(pointer: int, region: Region) -> np.ndarray:
         raise ValueError("memory_read: with os_cache=False, a decoder can read only the samples of its batch.")
     offset = region.offsets[run] + start - region.starts[run]
     return region.data[offset : offset + size]
+
+
+class EncodedBatch(NamedTuple):
+    """What a dataset gives for some samples.
+
+    Attributes:
+        region: The block of bytes, with the place in it of each range of addresses.
+        rows: By field name, the samples' metadata. Its pointers are addresses.
+        value_sizes: Given one field's pointers and their samples' ids, the size of each value, or -1 if there is none.
+        sample_error: Makes the error about a sample, from its id and the rest of the sentence.
+    """
+
+    region: Region
+    rows: Mapping[str, np.ndarray]
+    value_sizes: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    sample_error: Callable[[int, str], DatasetError]
+
+    def value(self, pointer: int) -> np.ndarray:
+        """A copy of the value that starts at `pointer`."""
+        return memory_read(pointer, self.region).copy()
+
+
+class Runs(NamedTuple):
+    """Ranges of addresses, sorted and apart, as two int64 arrays. Each lies within one file."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.ends - self.starts
+
+    @property
+    def places(self) -> np.ndarray:
+        """Where each run starts when they are put end to end."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    def place_of(self, addresses: np.ndarray) -> np.ndarray:
+        """The same for addresses inside the runs."""
+        runs = np.searchsorted(self.starts, addresses, "right") - 1
+        return addresses - self.starts[runs] + self.places[runs]
+
+
+def runs_of(extents: tuple[np.ndarray, np.ndarray], ids: np.ndarray, gap: int) -> Runs:
+    """The runs that hold some samples, of which there is at least one. Those no more than `gap` apart are merged.
+
+    No run leads from one file into the next as long as `gap` is below the least page size, at which values begin.
+    """
+    starts, ends = (column[ids] for column in extents)
+    order = np.argsort(starts)
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    breaks = np.flatnonzero(starts[1:] > ends[:-1] + gap)
+    return Runs(starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)])
+
+
+def own_pages(size: int) -> mmap.mmap:
+    """Zeroed memory that goes back to the system when dropped, which memory from malloc need not."""
+    memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # Not every kernel is built with them.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

@@ -12,12 +12,9 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from .._utils.machine import translate_resource_errors
-from ..format import Tables
-from .local import LocalFiles
-from .mapped import MappedFiles
-from .pages import own_pages
-from .region import Region
-from .source import ByteSource, Runs, runs_of
+from .files import FileSet
+from .local import ByteSource, LocalFiles, MappedFiles
+from .region import Block, own_pages, runs_of
 
 _MAPPED_WINDOW = 256 << 20
 _SAMPLES_IN_WINDOW = 1 << 18  # Bounds the bookkeeping when samples are tiny.
@@ -35,12 +32,8 @@ class Store(ABC):
     _gap: int  # Runs this close are read as one.
     _remedy = ""  # For a lack of memory.
 
-    def __init__(self, tables: Tables, source: ByteSource, window_size: int) -> None:
-        self._tables, self._source, self._window_size = tables, source, window_size
-
-    @property
-    def extents(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._tables.allocations.extents
+    def __init__(self, files: FileSet, source: ByteSource, window_size: int) -> None:
+        self._files, self._source, self._window_size = files, source, window_size
 
     def check(self, ids: np.ndarray | None = None) -> None:
         """Raise DatasetError if a file has changed, or failed, under what has been read of these samples, or of any.
@@ -49,19 +42,19 @@ class Store(ABC):
         """
         self._source.check(ids)
 
-    def stream(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, Region], None, None]:
-        """Each batch with a region that holds its samples. Closing the generator ends the reading."""
+    def stream(self, batches: Iterable[Batch]) -> Generator[tuple[Batch, Block], None, None]:
+        """Each batch with a block that holds its samples. Closing the generator ends the reading."""
         stop = np.zeros(1, np.int64)
         windows = self._windows(batches)
         threads: list[threading.Thread] = []
 
-        def start(window: list[Batch]) -> Future[Region]:
-            future: Future[Region] = Future()
+        def start(window: list[Batch]) -> Future[Block]:
+            future: Future[Block] = Future()
             if window:
                 previous = threads.pop() if threads else None
                 arguments = ([batch.ids for batch in window], previous, future, stop)
                 threads.append(threading.Thread(target=self._load, args=arguments, name="ffcv-read", daemon=True))
-                with translate_resource_errors(f"reading {self._tables.path}"):
+                with translate_resource_errors(f"reading {self._files.path}"):
                     threads[0].start()
             return future
 
@@ -69,11 +62,11 @@ class Store(ABC):
             window = next(windows, [])
             loading = start(window)
             while window:
-                region = loading.result()
+                block = loading.result()
                 self.check(window[0].ids)
                 current, window = window, next(windows, [])
                 loading = start(window)
-                yield from ((batch, region) for batch in current)
+                yield from ((batch, block) for batch in current)
         finally:
             stop[0] = 1
             if threads and threads[0].is_alive() and threads[0] is not threading.current_thread():
@@ -85,7 +78,7 @@ class Store(ABC):
 
     def _growing_windows(self, batches: Iterable[Batch], most_batches: int) -> Iterator[list[Batch]]:
         """The first has at most `most_batches`, and each later one at most twice as many as the one before."""
-        starts, ends = self.extents
+        starts, ends = self._files.extents
         window: list[Batch] = []
         size = samples = 0
         for batch in batches:
@@ -100,22 +93,18 @@ class Store(ABC):
             yield window
 
     def _load(
-        self, ids: list[np.ndarray], previous: threading.Thread | None, future: Future[Region], stop: np.ndarray
+        self, ids: list[np.ndarray], previous: threading.Thread | None, future: Future[Block], stop: np.ndarray
     ) -> None:
         try:
             if previous:
                 previous.join()
-            with translate_resource_errors(f"reading {self._tables.path}", self._remedy):
+            with translate_resource_errors(f"reading {self._files.path}", self._remedy):
                 future.set_result(self._read(np.concatenate(ids), stop))
         except BaseException as error:
             future.set_exception(error)
 
-    def _region(self, data: np.ndarray, runs: Runs, offsets: np.ndarray) -> Region:
-        data.flags.writeable = False
-        return Region(data, *runs, offsets, self._tables.allocations.pointers, self._tables.allocations.sizes)
-
     @abstractmethod
-    def _read(self, ids: np.ndarray, stop: np.ndarray) -> Region:
+    def _read(self, ids: np.ndarray, stop: np.ndarray) -> Block:
         """Runs on the reading thread."""
 
 
@@ -124,14 +113,14 @@ class MappedStore(Store):
 
     _gap = 16 << 10
 
-    def __init__(self, tables: Tables) -> None:
-        self._files = MappedFiles(tables)
-        super().__init__(tables, self._files, _MAPPED_WINDOW)
-        files = Runs(tables.bases.copy(), tables.bases + np.array([part.size for part in tables.parts]))
-        self._whole = self._region(self._files.data, files, tables.bases - tables.bases[0])
+    def __init__(self, files: FileSet) -> None:
+        self._mapped = MappedFiles(files)
+        super().__init__(files, self._mapped, _MAPPED_WINDOW)
+        ends = files.bases + np.array([part.size for part in files.parts])
+        self._whole = Block(self._mapped.data, files.bases.copy(), ends, files.bases - files.bases[0])
 
-    def _read(self, ids: np.ndarray, stop: np.ndarray) -> Region:
-        self._files.fetch(runs_of(self._tables, ids, self._gap), stop)
+    def _read(self, ids: np.ndarray, stop: np.ndarray) -> Block:
+        self._mapped.fetch(runs_of(self._files.extents, ids, self._gap), stop)
         return self._whole
 
 
@@ -141,11 +130,12 @@ class ProcessStore(Store):
     _gap = 64
     _remedy = "A lower cache_bytes or batch_size needs less."
 
-    def __init__(self, tables: Tables, capacity: int, source: ByteSource | None = None) -> None:
-        super().__init__(tables, source or LocalFiles(tables), capacity // 3)
+    def __init__(self, files: FileSet, capacity: int, source: ByteSource | None = None) -> None:
+        super().__init__(files, source or LocalFiles(files), capacity // 3)
 
-    def _read(self, ids: np.ndarray, stop: np.ndarray) -> Region:
-        runs = runs_of(self._tables, ids, self._gap)
+    def _read(self, ids: np.ndarray, stop: np.ndarray) -> Block:
+        runs = runs_of(self._files.extents, ids, self._gap)
         data = np.frombuffer(own_pages(int(runs.sizes.sum())), np.uint8)
         self._source.read(ids, runs, data, stop)
-        return self._region(data, runs, runs.places)
+        data.flags.writeable = False
+        return Block(data, *runs, runs.places)

@@ -28,28 +28,28 @@ class TraversalOrder(ABC):
 
 
 class GlobalOrder(TraversalOrder):
-    """One order for all ranks, which take turns in it. So it does not depend on how many there are."""
+    """One order, whose positions go to the ranks round-robin. So it does not depend on how many there are."""
 
     def sample_order(self, epoch: int) -> np.ndarray:
         loader = self.loader
-        extents, repeats = loader.reader.extents, self._count_repeats()
+        extents, repeats = loader.reader.extents, self.count_repeats()
         ids = for_all_ranks(type(self), self.indices, loader.weights, extents, self.seed, epoch, repeats)
         if loader.pad:
             ids = np.resize(ids, -(-len(ids) // loader.world_size) * loader.world_size)
         return ids[loader.rank :: loader.world_size]
 
-    def _count_repeats(self) -> int:
+    def count_repeats(self) -> int:
         return 1
 
     @staticmethod
     @abstractmethod
-    def _arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
+    def arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
         """Put the ids in order. It may do so in place."""
 
 
 def repeats_of(order: GlobalOrder) -> int:
     """At how many positions in a row each sample stands."""
-    return order._count_repeats()
+    return order.count_repeats()
 
 
 def for_all_ranks(
@@ -67,5 +67,5 @@ def for_all_ranks(
         bounds = np.cumsum(weights[ids])
         points = generator(seed, epoch, "weights").random_sample(len(ids)) * bounds[-1]
         ids = ids[np.searchsorted(bounds, np.minimum(points, np.nextafter(bounds[-1], 0)), "right")]
-    ids = kind._arrange(ids, extents, generator(seed, epoch, "order"))
+    ids = kind.arrange(ids, extents, generator(seed, epoch, "order"))
     return ids if repeats == 1 else ids[np.arange(len(ids)) // repeats]

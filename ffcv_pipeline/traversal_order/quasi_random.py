@@ -18,7 +18,7 @@ class QuasiRandom(GlobalOrder):
     """
 
     @staticmethod
-    def _arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
+    def arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
         return deal_runs(ids, *extents, random)
 
 

@@ -9,6 +9,6 @@ class Random(GlobalOrder):
     """A new uniform shuffle for each epoch."""
 
     @staticmethod
-    def _arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
+    def arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
         random.shuffle(ids)
         return ids

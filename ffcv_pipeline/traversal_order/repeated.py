@@ -16,7 +16,7 @@ class RepeatedAugmentation(Random):
     def __init__(self, loader: Any, repeats: int = 3) -> None:
         super().__init__(loader)
         self.repeats = repeats
-        self._count_repeats()
+        self.count_repeats()
 
-    def _count_repeats(self) -> int:
+    def count_repeats(self) -> int:
         return whole_number(self, "repeats", self.repeats, 1, 1 << 31)

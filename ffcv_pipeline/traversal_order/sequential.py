@@ -9,5 +9,5 @@ class Sequential(GlobalOrder):
     """The order of `indices`."""
 
     @staticmethod
-    def _arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
+    def arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
         return ids

@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import WriteError
-from ..fields import sample_draw
-from ..fields.base import pointers_in
-from ..fields.sample import Agreement
+from ..fields.sample import Agreement, current_sample
 from ..fields.tied import TiedField
 from ..format import extension, layout
 from ..format.extension import Description, checksum, checksum_of_pieces
@@ -167,7 +165,7 @@ class Assembler:
             cursor += max(int(size), 1)
             return buffers[-1]
 
-        token = sample_draw.current_sample.set(chunk.keys[place])
+        token = current_sample.set(chunk.keys[place])
         try:
             values = pickle.loads(chunk.custom_values[place])
             for (number, field), value in zip(self._schema.custom.items(), values, strict=True):
@@ -179,7 +177,7 @@ class Assembler:
                     problem = f"field {self._schema.names[number]!r}: {type(error).__name__}: {error}"
                     raise WriteError(f"Cannot write {describe(place)}: {problem}") from error
         finally:
-            sample_draw.current_sample.reset(token)
+            current_sample.reset(token)
         return buffers, cursor
 
     def _append(self, pieces: Iterable[memoryview | bytes]) -> None:
@@ -188,7 +186,7 @@ class Assembler:
 
     def _set_pointers(self, rows: np.ndarray, pointers: np.ndarray) -> None:
         for column, (number, field) in zip(pointers.T, self._schema.stored.items(), strict=True):
-            pointers_in(field, rows[layout.member(number)])[:] = column
+            field.pointers(rows[layout.member(number)])[:] = column
 
 
 def _offsets(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._utils.limits import shortage
-from ..fields import sample_draw
-from ..fields.sample import FieldError, serialise_sample
+from ..fields.sample import FieldError, current_sample, serialise_sample
 from ..format import layout
 from ..format.extension import CHECKSUM, checksum
 from .schema import Schema
@@ -73,7 +72,7 @@ class ChunkEncoder:
             values = schema.values_of(sample)
         except ValueError as error:
             raise SampleError(str(error)) from None
-        sample_draw.current_sample.set(key)
+        current_sample.set(key)
         try:
             encoded = serialise_sample(schema.portable, values, schema.ties)
         except FieldError as error:

@@ -371,7 +371,7 @@ def test_info_verify_and_preview(path, tmp_path):
 
 
 def test_only_new_fields_make_a_new_version(path, image_file):
-    assert [Reader(file).tables.extension.trailer["version"] for file in (image_file, path)] == [1, 2]
+    assert [Reader(file).dataset.storage.parts[0].extension.trailer["version"] for file in (image_file, path)] == [1, 2]
 
 
 @pytest.mark.parametrize("os_cache", [True, False])

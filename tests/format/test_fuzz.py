@@ -160,9 +160,9 @@ def test_fuzzed_files(tmp_path, checksums):
             assert_safe_for_kernels(reader, path.stat().st_size)
             assert len(reader.extents[0]) == len(reader)
             assert reader.fingerprint
-            reader.tables.check_unread_tables()
+            reader.dataset.storage.parts[0].check_unread_tables()
             index = rng.randrange(len(reader))
-            reader.tables.describe_sample(index)
+            reader.dataset.storage.parts[0].describe_sample(index)
             sample = reader[index]
             assert checksums != "intact" or repr(sample) == truth[index]
         except DatasetError:

@@ -148,13 +148,9 @@ def test_a_large_file_with_false_counts_takes_no_memory(path, num_samples, start
 def test_a_damaged_value_is_named_when_it_is_read(path):
     flip(path, int(stored_allocations(path)["ptr"][3 * 3 + 1]))
     reader = Reader(path)
-    starts, ends = reader.tables.allocations.extents
     data = np.fromfile(path, np.uint8)
-    for check in (
-        reader.__getitem__,
-        reader.tables.check_sample,
-        lambda i: reader.tables.check_sample(i, data[starts[i] : ends[i]], starts[i]),
-    ):
+    assert [reader.dataset.storage.is_intact(i, data, 0) for i in (2, 3, 4)] == [True, False, True]
+    for check in (reader.__getitem__, lambda i: reader.dataset.read(np.array([0, i]))):
         check(2)
         check(4)
         with pytest.raises(DatasetError, match=r"a\.ffcv: sample 3 fails its checksum"):
@@ -164,7 +160,7 @@ def test_a_damaged_value_is_named_when_it_is_read(path):
 def test_an_allocation_table_in_any_order(path):
     expected, table = Reader(path), stored_allocations(path)
     patch(remove_checksums(path), table_start(path), np.random.default_rng(0).permutation(table).tobytes())
-    allocations = Reader(path).tables.allocations
+    allocations = Reader(path).dataset.storage.allocations
     np.testing.assert_array_equal(allocations.table, table)
     assert allocations.sizes_of(expected.metadata["f1"]).tolist() == [12] * 5
     assert allocations.sizes_of(np.array([PAGE + 72, PAGE + 1, 0, 1 << 50, PAGE])).tolist() == [12, -1, -1, -1, 72]
@@ -176,7 +172,7 @@ def test_an_allocation_table_in_any_order(path):
 def test_a_batchs_sizes_wherever_its_samples_are_stored(tmp_path, stored_order):
     samples = [(b"a" * (1 + i), b"b" * (11 + i)) for i in stored_order]
     reader = Reader(write(tmp_path / "a.ffcv", {"a": BytesField(), "b": BytesField()}, samples))
-    sizes_for_batch, ids = reader.tables.allocations.sizes_for_batch, np.array([4, 0, 2, 2])
+    sizes_for_batch, ids = reader.dataset.storage.allocations.sizes_for_batch, np.array([4, 0, 2, 2])
     for column, least in (("f0", 1), ("f1", 11)):
         pointers = reader.metadata[column]["ptr"][np.argsort(stored_order)][ids]
         assert sizes_for_batch(pointers, ids).tolist() == (least + ids).tolist()

@@ -204,7 +204,7 @@ def test_links_in_a_tar_may_come_before_their_targets(tmp_path):
             archive.addfile(entry, io.BytesIO(content))
     reader = layouts.convert(tmp_path, tmp_path / "out", skip_bad=True)
     assert layouts.contents(reader) == [(0, 0, 1)] * 2
-    [(name, reason)] = reader.tables.description.skipped
+    [(name, reason)] = reader.dataset.storage.description.skipped
     assert name == "c.jpg" and "is a link" in reason
 
 

@@ -143,8 +143,8 @@ def test_bad_images_are_left_out_on_request(tmp_path):
     reader = convert(folder, tmp_path / "out", skip_bad=True)
     assert [label for _, label in reader] == list(range(len(BAD)))
     np.testing.assert_array_equal([image for image, _ in reader], [picture(number) for number in range(len(BAD))])
-    assert reader.tables.describe_sample(3) == "sample 3 (3/good.png)"
-    skipped = {name for name, _ in reader.tables.description.skipped}
+    assert reader.dataset.storage.parts[0].describe_sample(3) == "sample 3 (3/good.png)"
+    skipped = {name for name, _ in reader.dataset.storage.description.skipped}
     assert skipped == {"0/link.JPEG", "0/pipe.JPEG", *(f"{number}/bad.JPEG" for number in range(len(BAD)))}
 
 

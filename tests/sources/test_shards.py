@@ -13,12 +13,11 @@ from tests.sources.layouts import WNIDS, put
 
 
 def stored(reader):
-    tables = reader.tables
     return [
         (
-            tables.source_name(number),
+            reader.dataset.names[number],
             int(row["f0"]["mode"]),
-            tables.read_value(row["f0"]["data_ptr"]).tobytes(),
+            reader.dataset.read(np.array([number])).value(row["f0"]["data_ptr"]).tobytes(),
             row["f1"],
         )
         for number, row in enumerate(reader.metadata)

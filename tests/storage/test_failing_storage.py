@@ -17,8 +17,8 @@ from ffcv_pipeline import Loader, imagenet_loader
 from ffcv_pipeline._utils.machine import available_memory
 from ffcv_pipeline.errors import DatasetError, ResourceError
 from ffcv_pipeline.fields import IntField, RGBImageField
-from ffcv_pipeline.format import Tables
 from ffcv_pipeline.reader import Reader
+from ffcv_pipeline.sources.formats.ffcv.files import FfcvFiles
 from ffcv_pipeline.storage.stores import MappedStore, ProcessStore
 from tests.support.limits import limited, short_of_address_space
 from tests.support.pictures import picture, write_images, write_samples
@@ -137,7 +137,7 @@ def first_region(store):
 
 
 def test_a_page_that_was_lost_for_a_moment_spoils_only_its_own_store(path, originals):
-    tables = Tables(path)
+    tables = FfcvFiles(path)
     first_region(MappedStore(tables))  # It is gone at once, and the next one takes its place.
     store, other = MappedStore(tables), MappedStore(tables)
     data, pointer = first_region(store).data, int(tables.allocations.pointers[5])
@@ -152,12 +152,12 @@ def test_a_page_that_was_lost_for_a_moment_spoils_only_its_own_store(path, origi
 @linux_only
 @either_store
 def test_a_read_that_fails(path, os_cache):
-    tables = Tables(path)
+    tables = FfcvFiles(path)
     store = MappedStore(tables) if os_cache else ProcessStore(tables, 10**9)
     with open(os.open(path, os.O_WRONLY), "wb") as unreadable:
         os.fsync(unreadable.fileno())
-        os.posix_fadvise(tables.fd, 0, 0, os.POSIX_FADV_DONTNEED)
-        os.dup2(unreadable.fileno(), tables.fd)
+        os.posix_fadvise(tables.parts[0].fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.dup2(unreadable.fileno(), tables.parts[0].fd)
     if os_cache and os.stat(path).st_dev == os.stat("/dev/shm").st_dev:
         pytest.skip("this file system keeps files in memory")
     with pytest.raises(DatasetError, match=r"a\.ffcv: byte [\d,]+ cannot be read \(Bad file descriptor\)"):
@@ -166,10 +166,10 @@ def test_a_read_that_fails(path, os_cache):
 
 FOREIGN_BUS_ERROR = """
 import faulthandler, mmap, os, signal, sys, tempfile
-from ffcv_pipeline.format import Tables
+from ffcv_pipeline.sources.formats.ffcv.files import FfcvFiles
 from ffcv_pipeline.storage.stores import MappedStore
 
-store = MappedStore(Tables(sys.argv[1]))
+store = MappedStore(FfcvFiles(sys.argv[1]))
 faulthandler.enable()  # It displaces the store's handler, and hands the signal back to it.
 store.check()
 if sys.argv[2] == "sent":
@@ -192,7 +192,7 @@ def test_a_bus_error_that_is_not_ours_takes_its_usual_course(path, kind):
 
 
 def test_too_few_descriptors(path, originals):
-    tables = Reader([path, originals / "new"]).tables  # Mapping one file takes no further descriptor.
+    tables = Reader([path, originals / "new"]).dataset.storage  # Mapping one file takes no further descriptor.
     MappedStore(tables)
     for use in (lambda: Reader(path), lambda: MappedStore(tables)):
         message = r"a\.ffcv, the process may have only 3 files open.*ulimit -n"
@@ -203,7 +203,7 @@ def test_too_few_descriptors(path, originals):
 @linux_only
 def test_too_little_address_space(tmp_path):
     path = write_samples(tmp_path / "a.ffcv", {"image": RGBImageField("raw")}, [(np.zeros((6000, 6000, 3), "u1"),)])
-    tables = Tables(path)
+    tables = FfcvFiles(path)
     MappedStore(tables)
     store = ProcessStore(tables, 10**9)
     for use, message in (

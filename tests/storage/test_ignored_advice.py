@@ -28,17 +28,17 @@ if system == "ignoring":
 elif system == "lacking":
     del os.posix_fadvise
 
-from ffcv_pipeline.format import Tables
+from ffcv_pipeline.sources.formats.ffcv.files import FfcvFiles
 from ffcv_pipeline.storage.stores import MappedStore
-from ffcv_pipeline.storage import mapped
+from ffcv_pipeline.storage import local
 
-tables, io = Tables(path), os.open("/proc/self/io", os.O_RDONLY)
+tables, io = FfcvFiles(path), os.open("/proc/self/io", os.O_RDONLY)
 store = MappedStore(tables)
 if user == "stranger":  # Linux tells one that every page is cached.
     if os.geteuid() == 0:
         os.seteuid(65534)
     else:
-        mapped._system_tells_what_is_cached = lambda *file: False
+        local._system_tells_what_is_cached = lambda *file: False
     store = MappedStore(tables)
 
 def counters():
@@ -51,7 +51,7 @@ for _ in range(2):
     before = counters()
     for batch, region in store.stream(types.SimpleNamespace(ids=ids) for ids in order.reshape(-1, 8)):
         for sample in batch.ids:
-            assert (region.data[store.extents[0][sample] : store.extents[1][sample] : 4096] == sample).all()
+            assert (region.data[tables.extents[0][sample] : tables.extents[1][sample] : 4096] == sample).all()
     print(json.dumps(dict(zip(("faults", "from_disk", "read", "calls"), (counters() - before).tolist()))))
 """
 

@@ -278,7 +278,7 @@ def test_a_thousand_files_within_few_descriptors(tmp_path):
         loaders = [loading(reader, 500, os_cache=os_cache) for os_cache in (True, False)]
         assert [sum(map(sum, labels(loader))) for loader in loaders] == [3000, 3000]
         batches = iter(loading(reader, 1000, order=OrderOption.SEQUENTIAL))
-        store = loaders[0]._resources.store
+        store = loaders[0]._resources.prefetcher.store
         region = store._whole
         os.truncate(tmp_path / "777.ffcv", 0)
         assert region.data[region.offsets[777] + (1 << 21)] == 0  # Unguarded, this kills the process.

@@ -55,7 +55,7 @@ def test_we_read_every_field_of_ffcvs(tmp_path):
     assert (reader.num_samples, reader.page_size, reader.field_names) == (20, PAGE, theirs.field_names)
     np.testing.assert_array_equal(reader.metadata, theirs.metadata, strict=True)
     np.testing.assert_array_equal(reader.alloc_table, np.sort(theirs.alloc_table, order="ptr"), strict=True)
-    assert (reader.class_names, reader.settings, reader.tables.checksums) == (None, {}, None)
+    assert (reader.class_names, reader.settings, reader.dataset.storage.parts[0].checksums) == (None, {}, None)
     assert Reader(shutil.copy(path, tmp_path / "copy")).fingerprint == reader.fingerprint
     assert not list(Verification(path).problems())
 

@@ -81,7 +81,7 @@ def test_bad_samples_are_skipped_and_listed(tmp_path, method):
     assert [number for _, number in reader] == [0, 3] and writer.num_samples == 2
     assert [name for name, _ in writer.skipped] == ["sample 1", "sample 2", "sample 4"]
     assert "truncated" in writer.skipped[0][1] and "absent.jpg" in writer.skipped[1][1]
-    assert reader.tables.description.skipped == [list(pair) for pair in writer.skipped]
+    assert reader.dataset.storage.description.skipped == [list(pair) for pair in writer.skipped]
 
 
 def test_a_dataset_that_raises_is_skipped_but_a_lack_of_memory_is_not(tmp_path):

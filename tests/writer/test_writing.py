@@ -180,7 +180,7 @@ def test_a_reader_is_a_torch_dataset(tmp_path):
 
 
 def test_a_reader_closes_its_file(tmp_path):
-    descriptor = Reader(write(tmp_path / "a", {"x": IntField()}, [1])).tables.fd
+    descriptor = Reader(write(tmp_path / "a", {"x": IntField()}, [1])).dataset.storage.parts[0].fd
     with pytest.raises(OSError, match="Bad file descriptor"):
         os.fstat(descriptor)
 

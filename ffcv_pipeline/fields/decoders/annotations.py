@@ -11,22 +11,22 @@ from ...format.masks import batch_type
 from ...kernels.annotations import masks, points
 from ...pipeline import State, arguments
 from ...pipeline.context import Context
-from ...pipeline.geometry import Trail, matrices
+from ...pipeline.geometry import ImageGeometry, matrices
 from ...pipeline.stage import Stage
 from ...pipeline.steps import BatchStep, KernelStep, Step
-from .values import has_members, locate, require_field
+from .values import locate, require_field
 
 
-def _trail(column: Column, *, needs_constant_padding: bool) -> Trail:
-    trail = column.follows
-    if trail is None:
+def _geometry(column: Column, *, needs_constant_padding: bool) -> ImageGeometry:
+    geometry = column.follows
+    if geometry is None:
         raise PipelineError("only a loader can tell it what happens to the image. Use it as it is, with no subclass")
-    if needs_constant_padding and trail.repeats_pixels:
+    if needs_constant_padding and geometry.repeats_pixels:
         raise PipelineError(
-            f"it cannot follow {trail.repeats_pixels}, whose padding shows parts of the image twice. Use "
+            f"it cannot follow {geometry.repeats_pixels}, whose padding shows parts of the image twice. Use "
             'padding_mode="constant"'
         )
-    return trail
+    return geometry
 
 
 class MaskDecoder(Stage):
@@ -35,12 +35,12 @@ class MaskDecoder(Stage):
     is_decoder = True
 
     def bind(self, state: State, column: Column) -> Step:
-        require_field(column, has_members(column.metadata, "id_size"))
-        trail, table = _trail(column, needs_constant_padding=False), column.metadata
+        require_field(column, column.has_members("id_size"))
+        geometry, table = _geometry(column, needs_constant_padding=False), column.metadata
         dtype, ignore_index = batch_type(table, column.field.ignore_index)
 
         def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
-            rows, maps = table[context.ids], trail.maps(context)
+            rows, maps = context.rows(column), geometry.maps(context)
             locate(parameters, rows["ptr"], rows["size"], context)
             for name in ("height", "width", "id_size", "is_raw"):
                 parameters[name] = rows[name]
@@ -49,21 +49,20 @@ class MaskDecoder(Stage):
             return maps
 
         def recover(parameters: np.ndarray, context: Context, slot: int, result: int) -> None:
-            assert context.tables is not None
-            raise context.tables.sample_error(int(context.ids[slot]), f"has a damaged mask in {column.name!r}")
+            raise context.encoded.sample_error(int(context.ids[slot]), f"has a damaged mask in {column.name!r}")
 
-        output = replace(state, shape=trail.size(), dtype=dtype)
+        output = replace(state, shape=geometry.size(), dtype=dtype)
         return KernelStep(
-            output, masks.decode_mask, draw, reads_storage=True, recover=recover, runs_user_code=trail.runs_user_code
+            output, masks.decode_mask, draw, reads_storage=True, recover=recover, runs_user_code=geometry.runs_user_code
         )
 
 
-def _following_rows(state: State, column: Column, min_size: float = 0.0, pairs: np.ndarray | None = None) -> Step:
-    trail, table = _trail(column, needs_constant_padding=True), column.metadata
+def _rows_step(state: State, column: Column, min_size: float = 0.0, pairs: np.ndarray | None = None) -> Step:
+    geometry, table = _geometry(column, needs_constant_padding=True), column.metadata
     columns = row_length(table, len(column.field.coordinates))
 
     def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
-        rows, maps = table[context.ids], trail.maps(context)
+        rows, maps = context.rows(column), geometry.maps(context)
         locate(parameters, rows["ptr"], rows["size"], context)
         parameters["columns"], parameters["group"], parameters["min_size"] = columns, rows["group"], min_size
         parameters["first_map"], parameters["map_count"] = np.arange(len(maps)) * maps.shape[1], maps.shape[1]
@@ -73,7 +72,7 @@ def _following_rows(state: State, column: Column, min_size: float = 0.0, pairs: 
 
     output = replace(state, shape=(max(int(table["rows"].max()), 1), columns), dtype=np.dtype(np.float32))
     kernel = points.decode_boxes if pairs is None else points.decode_keypoints
-    return KernelStep(output, kernel, draw, reads_storage=True, runs_user_code=trail.runs_user_code)
+    return KernelStep(output, kernel, draw, reads_storage=True, runs_user_code=geometry.runs_user_code)
 
 
 class BoxesDecoder(Stage):
@@ -89,7 +88,7 @@ class BoxesDecoder(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, hasattr(column.field, "min_size"))
-        return _following_rows(state, column, column.field.min_size if self.min_size is None else self.min_size)
+        return _rows_step(state, column, column.field.min_size if self.min_size is None else self.min_size)
 
 
 class KeypointsDecoder(Stage):
@@ -99,7 +98,7 @@ class KeypointsDecoder(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, hasattr(column.field, "flip_pairs"))
-        return _following_rows(state, column, pairs=np.array(column.field.flip_pairs, np.int64).reshape(-1, 2))
+        return _rows_step(state, column, pairs=np.array(column.field.flip_pairs, np.int64).reshape(-1, 2))
 
 
 class GeometryDecoder(Stage):
@@ -115,9 +114,9 @@ class GeometryDecoder(Stage):
         self.of = of
 
     def bind(self, state: State, column: Column) -> Step:
-        trail = _trail(column, needs_constant_padding=False)
+        geometry = _geometry(column, needs_constant_padding=False)
 
         def describe(ids: np.ndarray, context: Context) -> np.ndarray:
-            return np.linalg.inv(matrices(trail.maps(context))).astype(np.float32)
+            return np.linalg.inv(matrices(geometry.maps(context))).astype(np.float32)
 
         return BatchStep(replace(state, jit_mode=True, shape=(3, 3), dtype=np.dtype(np.float32)), describe)

@@ -16,7 +16,7 @@ from ...pipeline.crops import Crops, RandomWindow
 from ...pipeline.geometry import one_size
 from ...pipeline.stage import Stage, Unsaved
 from ...pipeline.steps import Step
-from .image_step import Choice, Framing, checked_channels, decoding, require_images, whole_images
+from .image_step import Cropping, Windows, checked_channels, image_step, require_images, whole_images
 
 CropGenerator = Callable[[int, int, Any, Any], tuple[int, int, int, int]]
 ChooseCrops = Callable[[Draws, np.ndarray, np.ndarray], Crops]  # Given the images' heights and widths.
@@ -40,8 +40,8 @@ class SimpleRGBImageDecoder(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_images(column)
-        framing = Framing(one_size(column), lambda draws, *sizes: Choice(whole_images(*sizes)))
-        return decoding(state, column, framing, checked_channels(self))
+        cropping = Cropping(one_size(column), lambda draws, *sizes: Windows(whole_images(*sizes)))
+        return image_step(state, column, cropping, checked_channels(self))
 
 
 class ResizedCropRGBImageDecoder(SimpleRGBImageDecoder):
@@ -74,8 +74,8 @@ class ResizedCropRGBImageDecoder(SimpleRGBImageDecoder):
         require_images(column)
         is_own, (size, interpolation) = self._has_own_generator(), _size_and_filter(self)
         choose = self._own_chooser() if is_own else self._chooser()
-        framing = Framing(size, lambda *given: Choice(choose(*given)), interpolation, runs_user_code=is_own)
-        return decoding(state, column, framing, checked_channels(self))
+        cropping = Cropping(size, lambda *given: Windows(choose(*given)), interpolation, runs_user_code=is_own)
+        return image_step(state, column, cropping, checked_channels(self))
 
     def _own_chooser(self) -> ChooseCrops:
         function = self.get_crop_generator
@@ -179,17 +179,17 @@ class ResizeRGBImageDecoder(SimpleRGBImageDecoder):
         require_images(column)
         (size, interpolation), channels = _size_and_filter(self), checked_channels(self)
         if not self.keep_aspect:
-            stretching = Framing(size, lambda draws, *sizes: Choice(whole_images(*sizes)), interpolation)
-            return decoding(state, column, stretching, channels)
+            stretching = Cropping(size, lambda draws, *sizes: Windows(whole_images(*sizes)), interpolation)
+            return image_step(state, column, stretching, channels)
 
-        def fit(draws: Draws, heights: np.ndarray, widths: np.ndarray) -> Choice:
+        def fit(draws: Draws, heights: np.ndarray, widths: np.ndarray) -> Windows:
             scales = np.minimum(size[0] / heights, size[1] / widths)
             rows, columns = (np.maximum(np.rint(sides * scales), 1).astype(np.int64) for sides in (heights, widths))
             corner = -((size[0] - rows) // 2), -((size[1] - columns) // 2)
-            return Choice(whole_images(heights, widths), (rows, columns), corner)
+            return Windows(whole_images(heights, widths), (rows, columns), corner)
 
         fill = fills.row(self, self.fill, size[1], State(True, state.device, (*size, channels), np.uint8))
-        return decoding(state, column, Framing(size, fit, interpolation, fill), channels)
+        return image_step(state, column, Cropping(size, fit, interpolation, fill), channels)
 
 
 def _size_and_filter(decoder: Any) -> tuple[tuple[int, int], int]:
@@ -222,7 +222,7 @@ class WindowDecoder(Stage):
         smallest = int(column.metadata["height"].min()), int(column.metadata["width"].min()), channels
         window = self._describe(State(True, state.device, smallest, np.dtype(np.uint8)))
 
-        def choose(draws: Draws, heights: np.ndarray, widths: np.ndarray) -> Choice:
+        def choose(draws: Draws, heights: np.ndarray, widths: np.ndarray) -> Windows:
             lengths = np.column_stack([heights, widths])
             corners = window.corners(draws, lengths)
             starts = np.clip(corners, 0, lengths - 1)
@@ -231,7 +231,7 @@ class WindowDecoder(Stage):
                 is_padded = (corners < 0) | (corners + window.size > lengths)
                 starts, ends = np.where(is_padded, 0, starts), np.where(is_padded, lengths, ends)
             (tops, lefts), (rows, columns) = starts.T, (ends - starts).T
-            return Choice((tops, lefts, rows, columns), (rows, columns), tuple((corners - starts).T))
+            return Windows((tops, lefts, rows, columns), (rows, columns), tuple((corners - starts).T))
 
-        framing = Framing(window.size, choose, fill=window.fill, padding_mode=window.padding_mode)
-        return decoding(state, column, framing, channels)
+        cropping = Cropping(window.size, choose, fill=window.fill, padding_mode=window.padding_mode)
+        return image_step(state, column, cropping, channels)

@@ -20,23 +20,17 @@ def require_field(column: Column, fits: bool) -> None:
         raise PipelineError(f"it cannot decode a field of type {type(column.field).__name__}. Use {default}")
 
 
-def has_members(metadata: np.ndarray, *names: str) -> bool:
-    return set(names) <= set(metadata.dtype.names or ())
-
-
 def locate(parameters: np.ndarray, pointers: np.ndarray, sizes: Any, context: Context) -> None:
     """Set each sample's `address` and `size`."""
-    assert context.region is not None
     parameters["size"] = sizes
-    parameters["address"] = context.region.data.ctypes.data + _offsets(pointers, parameters["size"], context)
+    parameters["address"] = context.encoded.region.data.ctypes.data + _offsets(pointers, parameters["size"], context)
 
 
 def _offsets(pointers: np.ndarray, sizes: np.ndarray, context: Context) -> np.ndarray:
     """In the region's data. This check is what keeps kernels inside the file's bytes."""
-    assert context.region is not None and context.tables is not None
-    offsets = context.region.locate(pointers.astype(np.int64), sizes)
+    offsets = context.encoded.region.locate(pointers.astype(np.int64), sizes)
     if offsets.min() < 0:
-        raise context.tables.sample_error(context.ids[offsets.argmin()], "points outside its stored values")
+        raise context.encoded.sample_error(context.ids[offsets.argmin()], "points outside its stored values")
     return offsets
 
 
@@ -77,7 +71,7 @@ class NDArrayDecoder(Stage):
         size = np.prod(output.shape, dtype=np.int64) * output.dtype.itemsize
 
         def draw(parameters: np.ndarray, context: Context) -> None:
-            locate(parameters, column.metadata[context.ids], size, context)
+            locate(parameters, context.rows(column), size, context)
 
         return KernelStep(output, copy_value, draw, reads_storage=True)
 
@@ -88,10 +82,10 @@ class BytesDecoder(Stage):
     is_decoder = True
 
     def bind(self, state: State, column: Column) -> Step:
-        require_field(column, has_members(column.metadata, "ptr", "size"))
+        require_field(column, column.has_members("ptr", "size"))
 
         def draw(parameters: np.ndarray, context: Context) -> None:
-            rows = column.metadata[context.ids]
+            rows = context.rows(column)
             locate(parameters, rows["ptr"], rows["size"], context)
 
         output = replace(state, shape=(int(column.metadata["size"].max()),), dtype=np.dtype(np.uint8))
@@ -104,18 +98,17 @@ class TextDecoder(Stage):
     is_decoder = True
 
     def bind(self, state: State, column: Column) -> Step:
-        require_field(column, has_members(column.metadata, "ptr", "size"))
+        require_field(column, column.has_members("ptr", "size"))
 
         def decode(ids: np.ndarray, context: Context) -> list[str]:
-            assert context.region is not None and context.tables is not None
-            rows, data, texts = column.metadata[ids], context.region.data.data, []
+            rows, data, texts = context.rows(column), context.encoded.region.data.data, []
             sizes = rows["size"].astype(np.int64)
             starts = _offsets(rows["ptr"], sizes, context)
             for sample, start, size in zip(ids.tolist(), starts.tolist(), sizes.tolist(), strict=True):
                 try:
                     texts.append(str(data[start : start + size], "utf-8"))
                 except UnicodeDecodeError:
-                    raise context.tables.sample_error(sample, f"has damaged text in {column.name!r}") from None
+                    raise context.encoded.sample_error(sample, f"has damaged text in {column.name!r}") from None
             return texts
 
         return BatchStep(replace(state, jit_mode=False, shape=(), dtype=np.dtype(object)), decode, reads_storage=True)

@@ -14,14 +14,14 @@ import torch
 from ..._utils.machine import translate_resource_errors
 from ...errors import Error
 from ...pipeline.draws import hash_key
-from ...storage.region import Region
+from ...storage.region import EncodedBatch
 from ..cursor import Position
 from ..plan import Plan, Timer
 from ..schedule import Batch
 from ..spec import LoaderSpec
 from .job import Epoch, Job
 from .resources import Resources
-from .threads import Threads, Ticket
+from .threads import Task, Threads
 
 _REMEDY = "A lower batch_size, batches_ahead or num_workers needs less."
 
@@ -38,29 +38,29 @@ def run_epoch(
     return Batches(epoch, schedule.batches(order, position.position), schedule.count(len(order)), position, started)
 
 
-class _Flight:
+class _JobQueue:
     """Everything that must end with the epoch. Nothing here refers to the iterator, so dropping that ends it."""
 
     def __init__(self, epoch: Epoch, batches: Iterable[Batch]) -> None:
         self.epoch = epoch
         self.threads = Threads(epoch.spec.num_workers)
-        self.tickets: deque[Ticket] = deque()
+        self.tasks: deque[Task] = deque()
         self.process = os.getpid()
         self.is_complete = False
         self._error: Exception | None = None
         self._unchecked: deque[list[Callable[[], None]]] = deque()  # The late checks of each recent batch.
-        self._upcoming: Generator[tuple[Batch, Region | None], None, None] = (
-            epoch.resources.store.stream(batches) if epoch.plan.reads_storage else ((one, None) for one in batches)
+        self._reads: Generator[tuple[Batch, EncodedBatch | None], None, None] = (
+            epoch.resources.prefetcher.stream(batches) if epoch.plan.reads_storage else ((one, None) for one in batches)
         )
 
     def fill(self, depth: int) -> None:
         """A failure to read is kept until the batches before it have been handed out."""
         try:
-            while len(self.tickets) < depth and (upcoming := next(self._upcoming, None)):
-                self.tickets.append(self.threads.submit(Job(self._epoch_for(upcoming[0]), *upcoming)))
+            while len(self.tasks) < depth and (upcoming := next(self._reads, None)):
+                self.tasks.append(self.threads.submit(Job(self._epoch_for(upcoming[0]), *upcoming)))
         except Error as error:
             self._error = error
-        if self._error and not self.tickets:
+        if self._error and not self.tasks:
             raise self._error
 
     def check_earlier(self, job: Job) -> None:
@@ -69,7 +69,7 @@ class _Flight:
         The last batch brings all that remain, its own too, since a caller that counts batches never asks for more.
         """
         self._unchecked.append(job.late_checks)
-        while len(self._unchecked) > (self.epoch.spec.batches_ahead if self.tickets else 0):
+        while len(self._unchecked) > (self.epoch.spec.batches_ahead if self.tasks else 0):
             for check in self._unchecked.popleft():
                 check()
 
@@ -80,8 +80,8 @@ class _Flight:
     def end(self) -> None:
         if self.process == os.getpid():  # A forked child shares the pipes, but not the threads.
             self.threads.stop()
-            self._upcoming.close()
-            self.tickets.clear()
+            self._reads.close()
+            self.tasks.clear()
             self._unchecked.clear()
             if not self.is_complete:
                 self.epoch.resources.buffers.clear()
@@ -95,13 +95,13 @@ class Batches:
         self._spec, self._position, self._started = epoch.spec, position, started
         self._doing = f"loading {epoch.spec.dataset.path}"
         with translate_resource_errors(self._doing):
-            self._flight = _Flight(epoch, batches)
-        self._end = weakref.finalize(self, self._flight.end)
+            self._queue = _JobQueue(epoch, batches)
+        self._end = weakref.finalize(self, self._queue.end)
         self._in_next, self._is_closed = threading.Lock(), False
         try:
             with translate_resource_errors(self._doing, _REMEDY):
-                self._flight.threads.start()
-                self._flight.fill(self._spec.batches_ahead)
+                self._queue.threads.start()
+                self._queue.fill(self._spec.batches_ahead)
         except BaseException:
             self.close()
             raise
@@ -111,7 +111,7 @@ class Batches:
         return self
 
     def __next__(self) -> tuple[Any, ...]:
-        if self._flight.process != os.getpid() and not self._is_closed:
+        if self._queue.process != os.getpid() and not self._is_closed:
             self._is_closed = True
             raise Error("This iterator was made before the process forked. Call iter(loader) again in the child.")
         if self._is_closed:
@@ -149,19 +149,19 @@ class Batches:
         return tuple(outputs)
 
     def _wait_for_batch(self) -> tuple[Batch, list[Any]]:
-        flight = self._flight
-        flight.fill(self._spec.batches_ahead + 1)
-        if not flight.tickets:
-            flight.is_complete = True
+        queue = self._queue
+        queue.fill(self._spec.batches_ahead + 1)
+        if not queue.tasks:
+            queue.is_complete = True
             self._position.advance(None)
             raise StopIteration
-        ticket = flight.tickets.popleft()
-        flight.threads.wait_for(ticket)
-        flight.epoch.resources.store.check(ticket.job.batch.ids)
-        if ticket.error:
-            raise ticket.error
-        flight.check_earlier(ticket.job)
-        return ticket.job.batch, ticket.job.collect()
+        task = queue.tasks.popleft()
+        queue.threads.wait_for(task)
+        queue.epoch.resources.prefetcher.check(task.job.batch.ids)
+        if task.error:
+            raise task.error
+        queue.check_earlier(task.job)
+        return task.job.batch, task.job.collect()
 
     def _count(self, samples: int, asked: float) -> None:
         now = time.perf_counter()

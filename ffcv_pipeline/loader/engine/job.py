@@ -17,8 +17,8 @@ from ...errors import PipelineError
 from ...pipeline import AllocationQuery, Draws
 from ...pipeline.context import Context, Host
 from ...pipeline.program import Instruction, Place, Program
-from ...storage.region import Region
-from ..plan import Node, Plan, Timer, blame, warn_once
+from ...storage.region import EncodedBatch
+from ..plan import Node, Plan, Timer, name_stage, warn_once
 from ..schedule import Batch
 from ..spec import LoaderSpec
 from .resources import Resources
@@ -45,20 +45,20 @@ class Runner(Protocol):
 
 
 class Job:
-    """`turns` yields each program that the workers must finish before it may go on.
+    """`run` yields each program that the workers must finish before it may go on.
 
-    Its first turn runs no user code and waits for nothing, so the caller's thread takes it. The batch thread takes
-    the rest, and `collect` is the caller's again. That leaves the workers with no Python to run.
+    Up to its first yield it runs no user code and waits for nothing, so the caller's thread does that. The batch thread
+    does the rest, and `collect` is the caller's again. That leaves the workers with no Python to run.
     """
 
-    def __init__(self, epoch: Epoch, batch: Batch, region: Region | None) -> None:
-        self.batch, self._epoch, self._region = batch, epoch, region
+    def __init__(self, epoch: Epoch, batch: Batch, encoded: EncodedBatch | None) -> None:
+        self.batch, self._epoch, self._encoded = batch, epoch, encoded
         self._transfers = Transfers(epoch.streams)
         self._results: dict[Node, Any] = {}
         self._shared: dict[object, Any] = {}
         self.late_checks: list[Callable[[], None]] = []  # See `Host.check_later`.
 
-    def turns(self, runner: Runner) -> Generator[Program | None, None, None]:
+    def run(self, runner: Runner) -> Generator[Program | None, None, None]:
         self._runner, plan, verifies = runner, self._epoch.plan, self._epoch.spec.verify
         first = plan.phases[0].kernels
         if verifies or not first or any(node.step.runs_user_code for node in first):
@@ -69,7 +69,7 @@ class Job:
             if phase.kernels:
                 program = self._program(phase.kernels)
                 yield program
-                self._account_for(program, phase.kernels)
+                self._finish(program, phase.kernels)
                 del program
             for node in phase.batch_stages:
                 self._transfers.use_side_stream(node.gpu)
@@ -78,7 +78,7 @@ class Job:
         self._transfers.finish()
         needed = {*plan.outputs, *(node.parent for node in plan.views)}
         self._results = {node: result for node, result in self._results.items() if node in needed}
-        self._region = None
+        self._encoded = None
         self._shared.clear()
 
     def collect(self) -> list[Any]:
@@ -91,11 +91,13 @@ class Job:
         return outputs
 
     def _verify(self) -> None:
-        region, ids, dataset = self._region, self.batch.ids, self._epoch.spec.dataset
-        if region is not None:
-            runs = np.searchsorted(region.starts, dataset.extents[0][ids], "right") - 1
+        files, ids = self._epoch.spec.dataset.storage, self.batch.ids
+        if self._encoded and files:
+            region = self._encoded.region
+            runs = np.searchsorted(region.starts, files.extents[0][ids], "right") - 1
             for sample, start in zip(ids.tolist(), (region.starts[runs] - region.offsets[runs]).tolist(), strict=True):
-                dataset.tables.check_sample(sample, region.data, start)
+                if not files.is_intact(sample, region.data, start):
+                    raise files.sample_error(sample, "fails its checksum")
 
     @contextlib.contextmanager
     def _working_on(self, node: Node) -> Iterator[None]:
@@ -105,7 +107,7 @@ class Job:
         except StopIteration:  # As it is, it would pass for the end of the epoch.
             raise RuntimeError(f"StopIteration was raised in {node.placement}")  # noqa: B904  contextlib unwraps a cause.
         except (Exception, SystemExit) as error:
-            blame(error, node.placement)
+            name_stage(error, node.placement)
             raise
         if timer := self._epoch.timer:
             timer(node, time.perf_counter() - started, 0 if node.kernel else len(self.batch.ids))
@@ -114,7 +116,7 @@ class Job:
         epoch, placement, ids = self._epoch, node.placement, self.batch.ids
         draws = Draws(epoch.key, placement.key, self.batch.positions)
         host = _NodeHost(epoch, node, len(ids), self._transfers, self._runner, self.late_checks)
-        return Context(ids, draws, host, self._region, epoch.spec.dataset.tables, self._transfers, self._shared, batch)
+        return Context(ids, draws, host, self._encoded, self._transfers, self._shared, batch)
 
     def _program(self, nodes: list[Node]) -> Program:
         places: dict[Node | None, Place] = {None: Place()}
@@ -139,12 +141,12 @@ class Job:
                     node.absorbed.kernel.draw(call.parameters, self._context(node.absorbed))
                 instructions.append(Instruction(call, source, places[node]))
                 arrays += [batch, self._results.get(node)]
-        return Program(instructions, len(self.batch.ids), (arrays, self._region), timed=self._epoch.timer is not None)
+        return Program(instructions, len(self.batch.ids), (arrays, self._encoded), timed=self._epoch.timer is not None)
 
-    def _account_for(self, program: Program, nodes: list[Node]) -> None:
+    def _finish(self, program: Program, nodes: list[Node]) -> None:
         if program.failure:
             step, error = program.failure
-            raise blame(error, nodes[step].placement)
+            raise name_stage(error, nodes[step].placement)
         if timer := self._epoch.timer:
             for node, nanoseconds in zip(nodes, program.nanoseconds.tolist(), strict=True):
                 timer(node, nanoseconds / 1e9, program.count)

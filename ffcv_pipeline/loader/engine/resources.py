@@ -7,10 +7,8 @@ from collections import deque
 import numpy as np
 
 from ...cuda import SideStreams
-from ...storage.pages import own_pages
-from ...storage.remote.cache import DiskCache
-from ...storage.remote.store import RemoteStore
-from ...storage.stores import MappedStore, ProcessStore, Store
+from ...sources.dataset import ReadOptions
+from ...storage.region import own_pages
 from ..spec import LoaderSpec
 
 _SMALL = 1 << 17  # Below this, malloc recycles well enough.
@@ -50,15 +48,7 @@ def _give_back(free: "weakref.ref[deque[mmap.mmap]]", block: mmap.mmap) -> None:
 
 class Resources:
     def __init__(self, spec: LoaderSpec) -> None:
-        self.store = _store(spec)
+        options = ReadOptions(spec.os_cache, spec.cache_bytes, spec.batches_ahead, spec.cache_dir, spec.cache_dir_bytes)
+        self.prefetcher = spec.dataset.prefetcher(options)
         self.buffers = Buffers(spec.batches_ahead + 2)
         self.streams = SideStreams()
-
-
-def _store(spec: LoaderSpec) -> Store:
-    tables, cache = spec.dataset.tables, spec.dataset.cache
-    if not tables.is_remote:
-        return MappedStore(tables) if spec.os_cache else ProcessStore(tables, spec.cache_bytes)
-    if spec.cache_dir and not (cache and (cache.folder, cache.limit) == (spec.cache_dir, spec.cache_dir_bytes)):
-        cache = DiskCache(spec.cache_dir, spec.cache_dir_bytes)
-    return RemoteStore(tables, spec.cache_bytes, cache, spec.batches_ahead)

@@ -17,7 +17,7 @@ from ...pipeline.program import Program, Worker
 from .job import Job, Runner
 
 _WAKE = 1  # For the batch thread, in place of a finished program's address.
-_SECONDS_BETWEEN_LOOKS = 0.02
+_POLL_SECONDS = 0.02
 _SECONDS_TO_STOP = 1  # Only a user's stage takes longer. It is left to finish by itself.
 
 
@@ -55,12 +55,12 @@ class _Pipe:
         return np.frombuffer(os.read(self.read_end, 512 * runner.ADDRESS_SIZE), np.int64).tolist()
 
 
-class Ticket:
+class Task:
     """A job in flight."""
 
     def __init__(self, job: Job, threads: Runner) -> None:
-        self.job, self.turns = job, job.turns(threads)
-        self.turns_taken = 0
+        self.job, self.coroutine = job, job.run(threads)
+        self.resumptions = 0
         self.program: Program | None = None
         self.error: BaseException | None = None
         self.done = threading.Event()
@@ -71,7 +71,7 @@ class Threads:
         self._workers = workers
         self._to_workers, self._to_batch_thread = _Pipe(), _Pipe()
         self._running: dict[int, Program] = {}  # This keeps a program's memory alive while workers may touch it.
-        self._tickets: deque[Ticket] = deque()
+        self._tasks: deque[Task] = deque()
         self._is_started = self._is_stopped = False
         self._caller, self._caller_waits = threading.Condition(), False
         runner.serve.address  # noqa: B018  Compiled here, where an error or Ctrl-C reaches the caller.
@@ -83,24 +83,24 @@ class Threads:
             thread.start()
         self._is_started = True
 
-    def submit(self, job: Job) -> Ticket:
-        ticket = Ticket(job, self)
-        self._take_turn(ticket, first=True)
-        self._tickets.append(ticket)
-        if ticket.program:
-            self._hand_out(ticket.program)
+    def submit(self, job: Job) -> Task:
+        task = Task(job, self)
+        self._resume(task, first=True)
+        self._tasks.append(task)
+        if task.program:
+            self._dispatch(task.program)
         else:
             self._to_batch_thread.send(_WAKE)
-        return ticket
+        return task
 
-    def wait_for(self, ticket: Ticket) -> None:
-        if ticket.done.is_set():
+    def wait_for(self, task: Task) -> None:
+        if task.done.is_set():
             return
         try:
             with self._caller:
                 self._caller_waits = True
                 self._caller.notify()
-            ticket.done.wait()
+            task.done.wait()
         finally:
             self._caller_waits = False
             with self._caller:  # A stage that counts on the caller being here may still be at work.
@@ -110,7 +110,7 @@ class Threads:
     def caller_held(self) -> Iterator[None]:
         """On the batch thread: wait until the caller is in `wait_for`, and keep it there."""
         with self._caller:
-            while not self._caller.wait_for(lambda: self._caller_waits, _SECONDS_BETWEEN_LOOKS):
+            while not self._caller.wait_for(lambda: self._caller_waits, _POLL_SECONDS):
                 if self._is_stopped:
                     raise _Stopped
             yield
@@ -138,25 +138,25 @@ class Threads:
     def _work(self) -> None:
         Worker(self._running).serve(self._to_workers.read_end, self._to_batch_thread.write_end)
 
-    def _hand_out(self, program: Program) -> None:
+    def _dispatch(self, program: Program) -> None:
         workers = min(self._workers, program.count)
         program.share_among(workers)
         self._to_workers.send(program.address, workers)
 
-    def _take_turn(self, ticket: Ticket, *, first: bool = False) -> None:
-        ticket.program = None
+    def _resume(self, task: Task, *, first: bool = False) -> None:
+        task.program = None
         try:
-            ticket.program = next(ticket.turns)
+            task.program = next(task.coroutine)
         except StopIteration:
-            ticket.done.set()
+            task.done.set()
         except BaseException as error:
             if isinstance(error, _Stopped) or (first and not isinstance(error, Exception)):
                 raise
-            ticket.error = error  # Raised when this batch's time comes, after those before it.
-            ticket.done.set()
-        if ticket.program:
-            self._running[ticket.program.address] = ticket.program
-        ticket.turns_taken += 1
+            task.error = error  # Raised when this batch's time comes, after those before it.
+            task.done.set()
+        if task.program:
+            self._running[task.program.address] = task.program
+        task.resumptions += 1
 
     def _run_batches(self) -> None:
         try:
@@ -165,30 +165,30 @@ class Threads:
                     pass
                 self._receive()
         except BaseException as error:
-            while self._tickets:
-                ticket = self._tickets.popleft()
-                if not ticket.done.is_set():
-                    ticket.error = StopIteration() if isinstance(error, _Stopped) else error
-                    ticket.done.set()
-                ticket.turns.close()
+            while self._tasks:
+                task = self._tasks.popleft()
+                if not task.done.is_set():
+                    task.error = StopIteration() if isinstance(error, _Stopped) else error
+                    task.done.set()
+                task.coroutine.close()
 
     def _advance_one(self) -> bool:
         """Move the oldest job that is ready. None overtakes another, so every stage sees the batches in order."""
-        while self._tickets and self._tickets[0].done.is_set():
-            self._tickets.popleft()
+        while self._tasks and self._tasks[0].done.is_set():
+            self._tasks.popleft()
         ahead = None
-        for ticket in list(self._tickets):
+        for task in list(self._tasks):
             if self._is_stopped:
                 raise _Stopped
-            if ticket.done.is_set():
+            if task.done.is_set():
                 continue
-            is_waiting = ticket.program is not None and ticket.program.address in self._running
-            if not is_waiting and (ahead is None or ahead.turns_taken > ticket.turns_taken):
-                self._take_turn(ticket)
-                if ticket.program:
-                    self._hand_out(ticket.program)
+            is_waiting = task.program is not None and task.program.address in self._running
+            if not is_waiting and (ahead is None or ahead.resumptions > task.resumptions):
+                self._resume(task)
+                if task.program:
+                    self._dispatch(task.program)
                 return True
-            ahead = ticket
+            ahead = task
         return False
 
     def _receive(self) -> None:
@@ -201,6 +201,6 @@ class Threads:
         """On the batch thread: have the workers run a program, and return when it is done."""
         if program.count:
             self._running[program.address] = program
-            self._hand_out(program)
+            self._dispatch(program)
             while program.address in self._running:
                 self._receive()

@@ -1,6 +1,6 @@
 """The two steps that together decode on a GPU: packing on the workers, and a batch step that launches the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...cuda.decoding import LateCopy, decode_packed
-from ...format import Tables
+from ...errors import DatasetError
 from ...kernels import packed
 from ...kernels.decode import decode_image
 from ...kernels.jpeg.idct import MCU_SIZE
@@ -61,10 +61,11 @@ def decoding_step(decoder: KernelStep, views: Sequence[Step], output: State, non
     height, width, _ = decoder.output.shape
 
     def decode(table: np.ndarray, context: Context) -> torch.Tensor:
-        assert context.transfers is not None and context.tables is not None
+        assert context.transfers is not None
         upload = partial(context.transfers.upload, device=output.device, non_blocking=non_blocking)
         images, damaged = decode_packed(table, context.shared[decoder], (height, width), upload)
-        context.host.check_later(partial(_raise_if_damaged, LateCopy(damaged), context.ids.copy(), context.tables))
+        sample_error = context.encoded.sample_error
+        context.host.check_later(partial(_raise_if_damaged, LateCopy(damaged), context.ids.copy(), sample_error))
         for view in views:
             images = view.apply(images, context)
         return images
@@ -72,6 +73,6 @@ def decoding_step(decoder: KernelStep, views: Sequence[Step], output: State, non
     return BatchStep(output, decode)
 
 
-def _raise_if_damaged(flags: LateCopy, ids: np.ndarray, tables: Tables) -> None:
+def _raise_if_damaged(flags: LateCopy, ids: np.ndarray, sample_error: Callable[[int, str], DatasetError]) -> None:
     if len(damaged := ids[flags.result() != 0]):
-        raise tables.sample_error(int(damaged[0]), "cannot be decoded: its JPEG is damaged")
+        raise sample_error(int(damaged[0]), "cannot be decoded: its JPEG is damaged")

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...format import Tables
 from ...format.extension import checksum
-from ..pieces import PieceReader
-from ..reads import KEEP
+from ..files import File, FileSet
+from ..reads import KEEP, PieceReader
 from .cache import SLOT, DiskCache
-from .objects import RemoteObject
 
 
 class Samples(NamedTuple):
@@ -33,12 +31,12 @@ class Samples(NamedTuple):
 
 
 class CachedSamples:
-    def __init__(self, tables: Tables, cache: DiskCache) -> None:
-        self._tables, self._cache = tables, cache
-        self._paths = [cache.samples_path(key) if (key := _key(part, cache)) else None for part in tables.parts]
+    def __init__(self, files: FileSet, cache: DiskCache) -> None:
+        self._files, self._cache = files, cache
+        self._paths = [cache.samples_path(key) if (key := _key(part, cache)) else None for part in files.parts]
         self._reader = PieceReader([path or "" for path in self._paths], [-1] * len(self._paths))
         # For each sample, the offset at which it has passed its checksum in this process. Once is enough.
-        self._checked_at = np.zeros(tables.num_samples, np.int64)
+        self._checked_at = np.zeros(files.num_samples, np.int64)
 
     def has(self, ids: np.ndarray) -> np.ndarray:
         return self._slots(ids)["offset"] > 0
@@ -58,19 +56,14 @@ class CachedSamples:
         is_read[damaged] = False
         self._checked_at[samples.ids] = slots["offset"] * is_read
         for number, path, own in self._by_file(samples.ids[damaged]):
-            self._cache.forget(path, samples.ids[damaged][own] - self._tables.first_ids[number])
+            self._cache.forget(path, samples.ids[damaged][own] - self._files.first_ids[number])
         return is_read
 
     def keep(self, samples: Samples, window: np.ndarray) -> None:
-        parts, first_ids = self._tables.parts, self._tables.first_ids
+        counts, first_ids = self._files.counts, self._files.first_ids
         self._cache.keep(
             [
-                (
-                    path,
-                    parts[number].num_samples,
-                    samples.ids[own] - first_ids[number],
-                    samples.where(own).views(window),
-                )
+                (path, counts[number], samples.ids[own] - first_ids[number], samples.where(own).views(window))
                 for number, path, own in self._by_file(samples.ids)
             ]
         )
@@ -78,31 +71,25 @@ class CachedSamples:
     def _slots(self, ids: np.ndarray) -> np.ndarray:
         slots = np.zeros(len(ids), SLOT)
         for number, path, own in self._by_file(ids):
-            slots[own] = self._cache.slots(path, ids[own] - self._tables.first_ids[number])
+            slots[own] = self._cache.slots(path, ids[own] - self._files.first_ids[number])
         return slots
 
     def _pieces(self, samples: Samples, offsets: np.ndarray) -> np.ndarray:
         """Samples that are neighbours both in the cache and in the window are read as one."""
-        files, sizes = self._tables.parts_of(samples.ids), samples.sizes
+        files, sizes = self._files.parts_of(samples.ids), samples.sizes
         follows = (np.diff(files) == 0) & (np.diff(offsets) == sizes[:-1]) & (np.diff(samples.places) == sizes[:-1])
         firsts = np.flatnonzero(np.append(True, ~follows))
         return self._reader.cut(files[firsts], offsets[firsts], np.add.reduceat(sizes, firsts), samples.places[firsts])
 
     def _by_file(self, ids: np.ndarray) -> Iterator[tuple[int, Path, slice]]:
-        numbers = self._tables.parts_of(ids)
+        numbers = self._files.parts_of(ids)
         for first, last in pairwise([*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(ids)]):
             if path := self._paths[numbers[first]]:
                 yield int(numbers[first]), path, slice(first, last)
 
 
-def _key(part: Tables, cache: DiskCache) -> str | None:
-    """Stands for a remote file's contents. With checksums it survives a new name, or a new signature in the URL."""
-    if not isinstance(part.origin, RemoteObject):
-        return None
-    if part.extension:
-        return f"{part.extension.trailer['trailer_checksum']} {part.size}"
-    if not part.origin.version:
+def _key(part: File, cache: DiskCache) -> str | None:
+    key = part.cache_key() if part.is_remote else None
+    if part.is_remote and not key:
         cache.warn(f"does not keep {part.path}, which has no checksums and no version on its server.")
-        return None
-    places = checksum(part.allocations.table.view(np.uint8).data)
-    return f"{part.origin.url} {part.origin.version} {part.size} {places}"
+    return key

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .._utils.text import without_credentials
 from ..errors import DatasetError
-from ..storage.remote.objects import retried
-from ..storage.remote.urls import is_url, open_url
+from .remote.objects import retried
+from .remote.urls import is_url, open_url
 
 Name = str | os.PathLike[str]
 Names = Name | Sequence[Name]

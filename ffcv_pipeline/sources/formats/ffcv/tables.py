@@ -1,24 +1,26 @@
 """Parsing a dataset file. Nothing in it is trusted: each count is checked before memory is taken for it."""
 
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from itertools import pairwise, starmap
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._utils.machine import translate_resource_errors
-from ..errors import DatasetError
-from ..storage.remote.cache import DiskCache
-from ..storage.remote.objects import RemoteObject
-from ..storage.remote.requests import for_each
-from ..storage.remote.urls import CONNECTIONS
-from . import allocations, layout
-from .extension import CHECKSUM, TRAILER, Description, Extension, checksum, checksum_of_pieces
-from .file import File
-from .layout import TypeId
+from ...._utils.machine import translate_resource_errors
+from ....errors import DatasetError
+from ....format import layout
+from ....format.extension import CHECKSUM, TRAILER, Description, checksum, checksum_of_pieces
+from ....format.layout import TypeId
+from ....storage.files import File
+from ....storage.remote.cache import DiskCache
+from ....storage.remote.objects import RemoteObject
+from ....storage.remote.requests import for_each
+from ....storage.remote.urls import CONNECTIONS
+from . import allocations
+from .extension import Extension
 
-FETCHES_OF_A_BAD_VALUE = 3  # It may have been damaged on its way from the server.
+_BYTES_A_READ = 1 << 23
 _NEWEST_PLAUSIBLE_VERSION = 32
 _VALUES_IN_FINGERPRINT = 64
 _BYTES_OF_EACH = 1 << 16
@@ -35,28 +37,21 @@ class Tables(File):
 
     `checksums` has one XXH3-64 for each entry of `allocations`, or is None. `pages` is the range of offsets that values
     may take up. A file with checksums stores its samples in order.
-
-    A dataset is made of `parts`, which start at the addresses `bases` and the samples `first_ids`. A file is its own
-    only part. `JoinedTables` has several.
     """
-
-    bases = first_ids = np.zeros(1, np.int64)
 
     def __init__(self, path: str | os.PathLike[str], cache: DiskCache | None = None) -> None:
         super().__init__(path, cache)
-        self._landmarks: int | None = None
+        self._spots_at_opening: int | None = None
         with translate_resource_errors(f"opening {self.path}"):
             self._read_tables()
             if not self.is_remote:
-                self._landmarks = self._read_landmarks()
+                self._spots_at_opening = self._spot_checksum()
 
-    @property
-    def parts(self) -> "Sequence[Tables]":
-        return [self]
-
-    def parts_of(self, sample_ids: Any) -> Any:
-        """The number of each sample's part."""
-        return np.searchsorted(self.first_ids, sample_ids, "right") - 1
+    def cache_key(self) -> str | None:
+        """With checksums it survives a new name, or a new signature in the URL."""
+        if self.extension:
+            return f"{self.extension.trailer['trailer_checksum']} {self.size}"
+        return (key := super().cache_key()) and f"{key} {checksum(self.allocations.table.view(np.uint8).data)}"
 
     def finish_opening(self) -> None:
         """Call it when all that describes the file has been read. Until then, what is read of a remote one is kept."""
@@ -88,6 +83,7 @@ class Tables(File):
         self.pages = range(layout.round_up(self._metadata_start, self.page_size), pages_end)
         self.allocations = allocations.Allocations(self._read_allocations(), self.num_samples)
         self.checksums = self.extension.read_checksums() if self.extension else None
+        self.has_checksums = self.checksums is not None
         self.description = self.extension.read_description() if self.extension else Description()
 
     def _other_tables(self, extension: Extension, trailer_start: int) -> list[tuple[int, int]]:
@@ -102,11 +98,11 @@ class Tables(File):
     def read(self, offset: int, count: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
         """Never gives bytes that were written after the tables were read, or else their checksums will tell."""
         array = super().read(offset, count, dtype)
-        if isinstance(self.origin, RemoteObject):  # Asking takes a request.
-            must_ask = not self.origin.is_opening and self.checksums is None
+        if isinstance(self.origin, RemoteObject):  # The check takes a request.
+            must_check = not self.origin.is_opening and self.checksums is None
         else:
-            must_ask = self._landmarks is not None
-        if must_ask:
+            must_check = self._spots_at_opening is not None
+        if must_check:
             self.check_unchanged()
         return array
 
@@ -131,52 +127,51 @@ class Tables(File):
             self.extension.check("metadata", "metadata", self.pieces(self._metadata_start, self.num_samples * row_size))
             self.extension.check_names()
 
-    def source_name(self, sample_id: int) -> str | None:
-        return self.extension.read_name(int(sample_id)) if self.extension else None
-
     def describe_sample(self, sample_id: int) -> str:
         """For messages: "sample 8113 (n02105855/n02105855_2933.JPEG)"."""
-        name = self.source_name(sample_id)
+        name = self.extension and self.extension.read_name(int(sample_id))
         return f"sample {sample_id} ({name})" if name else f"sample {sample_id}"
 
-    def sample_error(self, sample_id: int, problem: str) -> DatasetError:
-        """`problem` continues the sentence: "fails its checksum"."""
-        return self.damaged(f"{self.describe_sample(sample_id)} {problem}")
-
-    def check_sample(self, sample_id: int, data: np.ndarray | None = None, start: int = 0) -> None:
-        """Raise DatasetError if one of the sample's values fails its checksum. Does nothing if the file has none.
-
-        `data` holds the file's bytes from offset `start` on, at least to the sample's end. Without it they are read.
-        """
-        if not self.is_intact(sample_id, data, start):
-            raise self._checksum_error(sample_id)
-
     def is_intact(self, sample_id: int, data: np.ndarray | None = None, start: int = 0) -> bool:
-        """Whether `check_sample` would pass."""
+        """False if a value fails its checksum. `data` holds the file from offset `start` on. Without it, it is read."""
         if self.checksums is None:
             return True
-        first, last = np.searchsorted(self.allocations.sample_ids, (int(sample_id), int(sample_id) + 1)).tolist()
+        first, last = np.searchsorted(self.allocations.sample_ids, (sample_id, sample_id + 1)).tolist()
         for entry, (_, pointer, size) in enumerate(self.allocations.table[first:last].tolist(), first):
             value = self.read(pointer, size) if data is None else data[pointer - start : pointer - start + size]
             if checksum(value.data) != int(self.checksums[entry]):
                 return False
         return True
 
-    def _checksum_error(self, sample_id: int) -> DatasetError:
-        if self.is_remote:
-            self.check_unchanged()  # A new object under the old name is the likelier cause.
-        return self.sample_error(sample_id, "fails its checksum")
+    def runs(self) -> Iterator[range]:
+        """Neighbouring entries of the allocation table, to be verified with one read."""
+        blocks = self.allocations.pointers // _BYTES_A_READ
+        return starmap(range, pairwise([*np.flatnonzero(np.diff(blocks, prepend=-1)).tolist(), len(blocks)]))
 
-    def read_value(self, pointer: int) -> np.ndarray:
-        """The stored value that starts at `pointer`, checked if the file has checksums."""
-        entry = int(self.allocations.find(np.asarray(pointer)))
-        if entry < 0:
-            raise self.damaged(f"no value starts at byte {pointer:,}")
-        for _ in range(FETCHES_OF_A_BAD_VALUE if self.is_remote else 1):
-            value = self.read(int(pointer), int(self.allocations.sizes[entry]))
-            if self.checksums is None or checksum(value.data) == int(self.checksums[entry]):
-                return value
-        raise self._checksum_error(self.allocations.sample_ids[entry])
+    def verify(self, run: range) -> list[tuple[int, str]]:
+        """Each damaged sample among these entries, with the rest of the sentence about it."""
+        entries = self.allocations.table[run.start : run.stop].tolist()
+        start = entries[0][1]
+        try:
+            data = self.read(start, entries[-1][1] + entries[-1][2] - start).data
+        except DatasetError:
+            if self.is_remote:  # That says nothing about the samples.
+                raise
+            if len(run) == 1:
+                return [(entries[0][0], "cannot be read from the disk")]
+            return [problem for entry in run for problem in self.verify(range(entry, entry + 1))]
+        if self.checksums is None:
+            return []
+        expected = self.checksums[run.start : run.stop].tolist()
+        failed = [
+            sample_id
+            for (sample_id, pointer, size), value in zip(entries, expected, strict=True)
+            if checksum(data[pointer - start : pointer - start + size]) != value
+        ]
+        if failed and self.is_remote:  # The object may have been replaced, or the bytes damaged on their way.
+            self.check_unchanged()
+            failed = [sample_id for sample_id in failed if not self.is_intact(sample_id)]
+        return [(sample_id, "fails its checksum") for sample_id in failed]
 
     def fingerprint(self, metadata: np.ndarray, files: int = 1) -> str:
         """Stands for every table and value if the file has checksums, else for the tables and a spread of values.
@@ -185,9 +180,8 @@ class Tables(File):
         """
         if self.extension:
             return f"{self.extension.trailer['trailer_checksum']:016x}"
-        return (
-            f"{checksum_of_pieces(self._fingerprinted_pieces(metadata, max(_VALUES_IN_FINGERPRINT // files, 2))):016x}"
-        )
+        pieces = self._fingerprinted_pieces(metadata, max(_VALUES_IN_FINGERPRINT // files, 2))
+        return f"{checksum_of_pieces(pieces):016x}"
 
     def _fingerprinted_pieces(self, metadata: np.ndarray, count: int) -> Iterator[object]:
         table = self.allocations.table
@@ -206,7 +200,7 @@ class Tables(File):
                 return False
             trailer = self.origin.fetch(self._table_start - TRAILER.itemsize, self._table_start).view(TRAILER)
             return int(trailer["trailer_checksum"][0]) == self.extension.trailer["trailer_checksum"]
-        if self._read_landmarks() != self._landmarks:
+        if self._spot_checksum() != self._spots_at_opening:
             return False
         if self.checksums is None:
             return True
@@ -214,7 +208,7 @@ class Tables(File):
         spread = zip(self.allocations.table[::step].tolist(), self.checksums[::step].tolist(), strict=True)
         return all(checksum(File.read(self, pointer, size).data) == known for (_, pointer, size), known in spread)
 
-    def _read_landmarks(self) -> int:
+    def _spot_checksum(self) -> int:
         """A checksum of the file's start, and of the trailer, which stands for all the rest, or else of some values."""
         spots = [(0, min(_BYTES_OF_EACH, self.size))]
         if self.extension:

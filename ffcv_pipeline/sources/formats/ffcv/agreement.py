@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from ..errors import DatasetError
+from ....errors import DatasetError
 from .tables import Tables
 
 _NUMBERS_SHOWN = 10
@@ -28,8 +28,8 @@ def in_shard_order(files: list[Tables]) -> list[Tables]:
             shards[shard.index] = file
     for (_, count), shards in conversions.items():
         if len(shards) < count:
-            strangers = [others for others in conversions.values() if others is not shards]
-            raise _missing(shards, count, next(iter(strangers[0].values())) if strangers else None)
+            foreign = [others for others in conversions.values() if others is not shards]
+            raise _missing(shards, count, next(iter(foreign[0].values())) if foreign else None)
     in_order = {key: iter([shards[index] for index in range(key[1])]) for key, shards in conversions.items()}
     return [next(in_order[s.conversion, s.count]) if (s := file.description.shard) else file for file in files]
 
@@ -55,13 +55,13 @@ def check_agreement(files: list[Tables]) -> None:
             raise _disagreement(named[0][0], file, problem)
 
 
-def _missing(shards: dict[int, Tables], count: int, stranger: Tables | None) -> DatasetError:
+def _missing(shards: dict[int, Tables], count: int, other: Tables | None) -> DatasetError:
     absent = count - len(shards)
     numbers = [index for index in range(min(count, len(shards) + _NUMBERS_SHOWN)) if index not in shards]
-    listed = ", ".join(map(str, numbers[:_NUMBERS_SHOWN])) + (f" and {absent - _NUMBERS_SHOWN:,} more") * (
-        absent > _NUMBERS_SHOWN
-    )
-    note = f" {stranger.path} is from another conversion, of another source or with other settings." if stranger else ""
+    listed = ", ".join(map(str, numbers[:_NUMBERS_SHOWN]))
+    if absent > _NUMBERS_SHOWN:
+        listed += f" and {absent - _NUMBERS_SHOWN:,} more"
+    note = f" {other.path} is from another conversion, of another source or with other settings." if other else ""
     return DatasetError(
         f"{shards[min(shards)].path} is shard {min(shards)} of {count}, but "
         f"{f'shards {listed} are' if absent > 1 else f'shard {listed} is'} missing.{note} "

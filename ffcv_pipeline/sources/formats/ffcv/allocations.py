@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .file import File
-from .layout import ALLOCATION
+from ....format.layout import ALLOCATION
+from ....storage.files import File
 
 _BLOCK = 1 << 15  # Entries checked at a time: they stay in cache, and a false table is found before much is read.
 

@@ -1,0 +1,80 @@
+"""What a loader needs of a dataset. Our files are one implementation, and `Reader` is the public face of any."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from ..errors import DatasetError
+from ..format.column import Column
+from ..storage.files import FileSet
+from ..storage.region import EncodedBatch
+
+
+class ReadOptions(NamedTuple):
+    """The Loader's arguments of these names."""
+
+    os_cache: bool
+    cache_bytes: int
+    batches_ahead: int
+    cache_dir: str | None = None
+    cache_dir_bytes: int | None = None
+
+
+class Prefetcher(Protocol):
+    """Reads ahead of one loader's batches, on threads of its own."""
+
+    def stream(self, batches: Iterable[Any]) -> Generator[tuple[Any, EncodedBatch], None, None]:
+        """Each batch, with what `Dataset.read` would give for its `ids`. Closing the generator ends the reading."""
+
+    def check(self, ids: np.ndarray) -> None:
+        """Raise DatasetError if what was given for these samples has proved unreliable since."""
+
+
+class Dataset(ABC):
+    """It never changes, any thread may use it, and it can be pickled.
+
+    Attributes:
+        path: What messages call it.
+        columns: The fields, by name, in the order of a sample's tuple.
+        class_names: What each label stands for, if that is known.
+        storage: The large files that hold the samples, unless each sample is a file of its own.
+    """
+
+    path: str
+    columns: Mapping[str, Column]
+    class_names: list[str] | None
+    storage: FileSet | None = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]:
+        """Each sample's path within the source."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Identifies the samples and their order, wherever they are stored."""
+
+    @property
+    @abstractmethod
+    def extents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each sample's bytes start and end, for the orders that keep neighbours together."""
+
+    @abstractmethod
+    def read(self, ids: np.ndarray) -> EncodedBatch:
+        """Read these samples now, and check them against any checksums."""
+
+    @abstractmethod
+    def prefetcher(self, options: ReadOptions) -> Prefetcher: ...
+
+    @abstractmethod
+    def sample_error(self, sample_id: int, problem: str) -> DatasetError:
+        """`problem` continues a sentence about the sample: "fails its checksum"."""
