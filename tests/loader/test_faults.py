@@ -27,7 +27,8 @@ def crop():
 
 
 def start(script, *arguments):
-    prelude = "import sys\nfrom tests.loader.making import *\nfrom tests.operations import *\npath = sys.argv[1]\n"
+    prelude = "from tests.loader.making import *\nfrom tests.support.operations import *\n"
+    prelude += "import sys\npath = sys.argv[1]\n"
     command = [sys.executable, "-c", prelude + script, *map(str, arguments)]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=pipe, stderr=pipe, text=True)
