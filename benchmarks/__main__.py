@@ -44,7 +44,7 @@ def main():
         data = Data(os.environ.get("IMAGENET_DIR"), arguments.work)
         importlib.import_module(f"benchmarks.{section}").run(data, arguments.rounds)
         return
-    from ffcv_pipeline.profiling.machine import describe_machine
+    from ffcv_pipeline.profiling.session import describe_machine
 
     print(describe_machine(None), flush=True)
     options = ["--work", str(arguments.work), "--rounds", str(arguments.rounds)]

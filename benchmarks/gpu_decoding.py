@@ -20,12 +20,12 @@ from ffcv_pipeline.loader import Loader
 from ffcv_pipeline.loader.gpu import check
 from ffcv_pipeline.presets import IMAGENET_MEAN, IMAGENET_STD, imagenet_loader
 from ffcv_pipeline.reader import Reader
-from ffcv_pipeline.training.architectures import build_model
 from ffcv_pipeline.training.config import TrainingSection
-from ffcv_pipeline.training.optimizers import fused_sgd
-from ffcv_pipeline.training.ranks import Ranks
-from ffcv_pipeline.training.reports import Reports
-from ffcv_pipeline.training.step import TrainingStep
+from ffcv_pipeline.training.distributed.ranks import Ranks
+from ffcv_pipeline.training.model.architectures import build_model
+from ffcv_pipeline.training.step.optimizers import fused_sgd
+from ffcv_pipeline.training.step.reports import Reports
+from ffcv_pipeline.training.step.training_step import TrainingStep
 
 TARGETS = {1: 35_000, 16: 250_000}  # By workers, on an H100.
 WARM_UP = 8  # Batches, which is more than any contender makes ahead.

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import torch
 
-from ffcv_pipeline.training.architectures import build_model
 from ffcv_pipeline.training.config import Config
-from ffcv_pipeline.training.config_files import load_config
+from ffcv_pipeline.training.config.files import load_config
 from ffcv_pipeline.training.data import build_train_loader, inspect_datasets
+from ffcv_pipeline.training.distributed.ranks import Ranks
+from ffcv_pipeline.training.distributed.stopping import StopRequest
 from ffcv_pipeline.training.loop import train_epoch
-from ffcv_pipeline.training.models import add_blurpool
-from ffcv_pipeline.training.ranks import Ranks
+from ffcv_pipeline.training.model.architectures import build_model
+from ffcv_pipeline.training.model.layers import add_blurpool
+from ffcv_pipeline.training.run.state import EpochTotals
 from ffcv_pipeline.training.session import Session
-from ffcv_pipeline.training.state import Tally
-from ffcv_pipeline.training.stopping import StopRequest
 
 TARGETS = {160: 1.7, 192: 1.45}  # By resolution, on an H200.
 WARM_UP_STEPS = 5
@@ -73,7 +73,7 @@ def time_trainer(config: Config, ranks: Ranks, steps: int) -> Figures:
         state, longest = session.state, session.steps_per_epoch
 
         def train(steps: int) -> None:
-            state.tally = Tally()
+            state.tally = EpochTotals()
             while steps:
                 state.epoch, state.step, session.steps_per_epoch = state.epoch + 1, 0, min(steps, longest)
                 train_epoch(session, stop)

@@ -7,7 +7,7 @@ from torchvision.transforms import v2
 
 from benchmarks.contenders import Dali, Library, crop_and_flip, spread_over, torchvision_loader
 from benchmarks.rounds import COMPARISON, alternate, compare, header, ratios, steady_rate
-from ffcv_pipeline.profiling.machine import describe_machine
+from ffcv_pipeline.profiling.session import describe_machine
 from ffcv_pipeline.reader import Reader
 
 

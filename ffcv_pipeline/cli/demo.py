@@ -33,7 +33,7 @@ def command(
     Any --section.key=value goes on to `train`.
     """
     from ..sources.sample import CLASSES, generate
-    from ..training.config_files import RECIPES, load_config
+    from ..training.config.files import RECIPES, load_config
 
     recipe = str(RECIPES / "demo.yaml")
     load_config([recipe], context.args)  # Refuses a mistake now, not three steps later.
@@ -49,8 +49,8 @@ def command(
     _heading("3/4 Timing the loader (its first use compiles the kernels)")
     print(f"{_images_per_second(files['train']):,.0f} images/s: decoded, cropped to 160 px, flipped and normalised")
 
-    from ..training.ranks import gpu_count
-    from ..training.run_folder import LOG, new_run_name
+    from ..training.distributed.ranks import gpu_count
+    from ..training.run.folder import LOG, new_run_name
 
     ranks = 1 if gpu_count() == 1 else 2
     _heading(f"4/4 Training on {ranks} rank{'s' * (ranks > 1)}, with rising resolution")

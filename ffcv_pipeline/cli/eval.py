@@ -34,7 +34,7 @@ def command(
         names, settings = _split([source, *files])
         if len(names) < 2:
             raise ConfigError("Name a run folder or a file of weights, and then the dataset to score it on.")
-        from ..training.evaluation import evaluate, evaluation_config
+        from ..training.evaluate.command import evaluate, evaluation_config
 
         config = evaluation_config(names[0], names[1:], settings, arch, best)
         status = evaluate(config, sys.argv[1:], as_json=as_json, csv_path=predictions)

@@ -15,6 +15,6 @@ def command(
     ] = None,
 ) -> None:
     """Export a run's model to ONNX, and check it against torch."""
-    from ..training.export import export
+    from ..training.evaluate.export import export
 
     export(run_folder, output, best=best, arch=arch)

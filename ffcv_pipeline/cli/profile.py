@@ -32,7 +32,7 @@ def command(
     """Find what limits an epoch: storage, decoding, a stage, the transfer or the model."""
     from ..profiling import profile
     from ..profiling.plot import require_plotting, save_plot
-    from ..profiling.standard import standard_loader
+    from ..profiling.session import standard_loader
 
     if plot:
         check_picture_path(plot)

@@ -32,11 +32,11 @@ def command(
 
     Give the run a --logging.run_name=NAME, and the same command continues it from its last checkpoint.
     """
-    from ..training.config_files import load_config
+    from ..training.config.files import load_config
 
     with reporting_once():
         config = load_config(config_file or [], context.args)
-        from ..training.launch import run  # Only now, so that a typing mistake does not wait for torch.
+        from ..training.command import run  # Only now, so that a typing mistake does not wait for torch.
 
         status = run(config, dry=dry_run)
     sys.exit(status)

@@ -87,7 +87,7 @@ class FirstUseCheck:
     """Whether some kernels can be trusted on a GPU, found out once for each.
 
     Args:
-        check: Runs the kernels on a GPU beside their plain twin, and raises if they differ. It may wait for the GPU.
+        check: Runs the kernels on a GPU and their plain reference, and raises if they differ. It may wait for the GPU.
         fallback: What happens without the kernels, as the start of a sentence that ends "on cuda:0".
     """
 

@@ -1,4 +1,4 @@
-"""Each function of `layers` beside its twin in plain torch, and the comparison of the two at first use on a GPU."""
+"""Comparing each function of `layers` with a reference in plain torch, at its first use on a GPU."""
 
 from collections.abc import Callable, Sequence
 
@@ -19,7 +19,7 @@ def _plain_blur(x: Tensor, stride: int) -> Tensor:
     return nn.functional.conv2d(x, weight, stride=stride, padding=1, groups=x.shape[1])
 
 
-_TWINS: dict[str, tuple[Layer, Layer]] = {
+_REFERENCES: dict[str, tuple[Layer, Layer]] = {
     "batch norm": (
         lambda norm, x, skip: [layers.batch_norm(norm, x, relu=False)],
         lambda norm, x, skip: [norm(x)],
@@ -51,8 +51,8 @@ def _check(gpu: torch.device) -> None:
     # The first use is inside the caller's forward pass, whose modes must not reach this one.
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(gpu.type, enabled=False):
         for dtype in layers.KERNELS:
-            for name, (ours, twin) in _TWINS.items():
-                found, expected = _results(ours, gpu, dtype, dtype), _results(twin, gpu, dtype, torch.float64)
+            for name, (ours, reference) in _REFERENCES.items():
+                found, expected = _results(ours, gpu, dtype, dtype), _results(reference, gpu, dtype, torch.float64)
                 tolerance = 2 * torch.finfo(dtype).eps
                 if not all((a - b).norm() <= tolerance * b.norm() for a, b in zip(found, expected, strict=True)):
                     raise ArithmeticError(

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ..errors import ConfigError
-from ..training.architectures import build_model
 from ..training.config import TrainingSection
+from ..training.distributed.ranks import Ranks
 from ..training.messages import first_line
-from ..training.optimizers import fused_sgd
-from ..training.ranks import Ranks
-from ..training.reports import Reports
-from ..training.step import TrainingStep
+from ..training.model.architectures import build_model
+from ..training.step.optimizers import fused_sgd
+from ..training.step.reports import Reports
+from ..training.step.training_step import TrainingStep
 
 _CPU_BATCH = 8  # A CPU gains nothing from more, and a whole batch would take minutes.
 
@@ -59,7 +59,7 @@ def _rate(model: torch.nn.Module, inputs: Tensor, seconds: float) -> float:
     while steps < 2 or time.perf_counter() - started < seconds:
         steps += 1
         reports.add(steps, 0.0, step(batch, 1), signal_number=0)  # As in training, this bounds the GPU's queue.
-    reports.settle()
+    reports.flush()
     rate = steps * len(inputs) / (time.perf_counter() - started)
     step.release_memory()
     return rate

@@ -1,4 +1,4 @@
-"""Timing the real loader."""
+"""Timing the real loader, with other workers, resolutions and decoding devices."""
 
 import copy
 import secrets
@@ -18,11 +18,14 @@ from ..loader.cursor import Position
 from ..loader.engine.epoch import Batches, run_epoch
 from ..loader.engine.resources import Resources
 from ..loader.gpu.placement import is_packing
+from ..loader.loader import Loader
 from ..loader.node import Node
 from ..loader.plan import Plan, Timer, make_plan
 from ..loader.spec import LoaderSpec
 from ..pipeline.adapter import GeneratedCode
-from .report import StageTime
+from ..pipeline.context import Context
+from ..pipeline.steps import Draw
+from .report import Decoding, StageTime
 
 _CACHED_SAMPLES = 4096
 _CACHED_BYTES = 512 << 20  # Far more than the CPU's caches hold, yet quick to read from slow storage.
@@ -36,6 +39,10 @@ class Trial:
 
     spec: LoaderSpec
     code: GeneratedCode
+
+    @classmethod
+    def of_loader(cls, loader: Loader) -> "Trial":
+        return cls(replace(loader.spec, drop_last=False), loader.code)
 
     def changed(self, **members: Any) -> "Trial":
         return Trial(replace(self.spec, **members), self.code)
@@ -62,7 +69,7 @@ class Trial:
 
 
 def cached_trial(whole: Trial, bytes_per_sample: float, seconds: float) -> Trial:
-    """A trial that goes round a few samples, which this has brought into memory."""
+    """A trial that cycles through a few samples, after reading them into the page cache."""
     indices = whole.spec.ordering.indices
     count = int(min(_CACHED_SAMPLES, _CACHED_BYTES / max(bytes_per_sample, 1), len(indices))) or 1
     chosen, started = np.random.default_rng(0).choice(indices, count, replace=False), time.perf_counter()
@@ -88,7 +95,7 @@ def rate(trial: Trial, seconds: float, timer: Timer | None = None) -> float:
         elapsed = time.perf_counter() - started
     finally:
         batches.close()
-    # Batches made ahead arrive together, so a short run is judged from its very start.
+    # Batches made ahead arrive together, so a short run is timed from its start.
     if stats.samples <= (trial.spec.batches_ahead + 2) * trial.spec.batch_size:
         return stats.samples / (first_seconds + elapsed)
     return (stats.samples - first_samples) / elapsed
@@ -175,3 +182,53 @@ def transfer_rate(trial: Trial, packed_bytes: float) -> float | None:
             target.copy_(source, non_blocking=True)
         torch.cuda.synchronize(device)
     return repeats * len(source) / (time.perf_counter() - started) / max(size, 1)
+
+
+def decodes_on_gpu(trial: Trial) -> bool:
+    return any(map(is_packing, trial.plan().nodes))
+
+
+def why_no_gpu_decoding(trial: Trial) -> str | None:
+    """Why no decoder of this loader can move to the GPU, or None if one can."""
+    if decodes_on_gpu(trial.changed(decode_on="auto")):
+        return None
+    try:
+        trial.changed(decode_on="gpu").plan()
+    except Error as error:
+        return str(error)
+    return "The GPU's decoding kernels failed their check."
+
+
+def time_decoding(trial: Trial, by_workers: dict[int, float], tries_gpu: bool, seconds: float) -> list[Decoding]:
+    """`by_workers` has the loader's own rates, so only the device that it does not use is timed here."""
+    in_use, workers, found = "gpu" if decodes_on_gpu(trial) else "cpu", trial.spec.num_workers, []
+    for device in ("cpu", "gpu")[: 1 + tries_gpu]:
+        variant, rates = trial.changed(decode_on="auto" if device == "gpu" else "cpu"), by_workers
+        share, sent = _packing_figures(variant) if device == "gpu" else (None, None)
+        if device != in_use:
+            variant.first_batch()  # So that no compilation is timed.
+            rates = {count: rate_with_workers(variant, count, seconds / 2) for count in {1, workers}}
+        found.append(Decoding(device, device == in_use, rates[workers], rates[1], share, sent))
+    return found
+
+
+def _packing_figures(trial: Trial) -> tuple[float, float]:
+    """From one batch: the share of the images that the GPU decodes, and the bytes that are packed for a sample."""
+    spec = trial.of_samples(trial.spec.ordering.indices[: trial.spec.batch_size]).spec
+    plan = replace(Trial(spec, trial.code).plan(), for_sample=None)  # It already suits the first sample.
+    drawn = []
+
+    def keeping_parameters(draw: Draw) -> Draw:
+        def keep(parameters: np.ndarray, context: Context) -> np.ndarray | None:
+            drawn.append(parameters)
+            return draw(parameters, context)
+
+        return keep
+
+    for node in filter(is_packing, plan.nodes):
+        assert node.kernel is not None and node.kernel.draw is not None
+        node.step = replace(node.kernel, draw=keeping_parameters(node.kernel.draw))
+    with closing(run_epoch(spec, plan, Position(), Resources(spec))) as batches:
+        next(batches)
+    share = np.mean([parameters["is_packed"].mean() for parameters in drawn])
+    return float(share), float(sum(parameters["claimed"].mean() for parameters in drawn))

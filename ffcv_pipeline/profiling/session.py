@@ -1,21 +1,32 @@
-"""The order in which things are measured, and the share of the time that each gets."""
+"""A profiling run: the loader that the command uses, and the order and duration of the measurements."""
 
+import platform
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import torch
+from numba.core.registry import cpu_target
 
+from .._utils.machine import available_memory, usable_cores
 from .._utils.progress import Progress
+from ..cuda import default_device
 from ..errors import ConfigError
 from ..fields import RGBImageField
+from ..fields.decoders import RandomResizedCropRGBImageDecoder
+from ..storage.names import Names
 from ..inspection.summary import describe_field
-from ..loader import Loader
+from ..loader import Loader, OrderOption
 from ..loader.spec import LoaderSpec
+from ..presets import IMAGENET_MEAN, IMAGENET_STD
+from ..reader import Reader
+from ..transforms import NormalizeImage, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 from . import rates
-from .decoding import gpu_obstacle, time_decoding
-from .machine import describe_machine
 from .model import model_rate, prepare_model
-from .report import Dataset, Report
+from .rates import time_decoding, why_no_gpu_decoding
+from .report import Dataset, Machine, Report
 from .storage import measure_storage
 from .verdict import conclude
 
@@ -34,9 +45,8 @@ def profile(
     if not len(loader.indices):
         raise ConfigError("The loader has no samples, so there is nothing to profile.")
     network = None if model is None else prepare_model(model)
-    spec = loader.spec
-    whole = rates.Trial(replace(spec, drop_last=False), loader.code)
-    plan = whole.plan()
+    whole = rates.Trial.of_loader(loader)
+    spec, plan = whole.spec, whole.plan()
     machine = describe_machine(plan.gpus[0] if plan.gpus else None)
     starts, ends = spec.dataset.extents
     sample_size = float((ends - starts)[loader.indices].mean()) if plan.reads_storage else 0.0
@@ -55,7 +65,7 @@ def profile(
         progress.advance()
         by_resolution = rates.rates_by_resolution(trial, 0.25 * seconds)
         progress.advance()
-        obstacle = gpu_obstacle(trial) if plan.gpus else None
+        obstacle = why_no_gpu_decoding(trial) if plan.gpus else None
         decoding = time_decoding(trial, by_workers, bool(plan.gpus) and obstacle is None, 0.15 * seconds)
         progress.advance()
         model_speed = None if network is None else model_rate(network, trial.first_batch()[0], 0.15 * seconds)
@@ -90,3 +100,41 @@ def _describe_dataset(spec: LoaderSpec, used_fields: set[str]) -> Dataset:
         raw_share=images[0]["raw"] / len(reader) if images else None,
         restart_markers=images[0]["restart_markers"] if images else None,
     )
+
+
+def describe_machine(gpu: torch.device | None) -> Machine:
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return Machine(
+        cpu=cpu_name(),
+        usable_cores=usable_cores(),
+        vector_bits=512 if "+avx512bw" in features else 256 if "+avx2" in features else 128,
+        memory_bytes=available_memory(),
+        gpu=torch.cuda.get_device_name(gpu) if gpu else None,
+    )
+
+
+def cpu_name() -> str:
+    information = Path("/proc/cpuinfo")
+    found = re.search(r"^model name\s*: (.*)", information.read_text() if information.exists() else "", re.MULTILINE)
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def standard_loader(
+    path: Names, resolution: int, batch_size: int, workers: int | None, decode_on: str = "cpu"
+) -> Loader:
+    """Images go through the trainer's pipeline, and any other field through its default decoder."""
+    device = default_device()
+    if decode_on == "gpu" and device.type != "cuda":
+        raise ConfigError("--decode-on gpu was asked for, but torch finds no CUDA GPU. Use cpu or auto.")
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    pipelines: dict[str, list[Any]] = {}
+    reader = Reader(path)
+    for name, field in reader.handlers.items():
+        pipelines[name] = [ToTensor(), ToDevice(device)]
+        if isinstance(field, RGBImageField):
+            start = RandomResizedCropRGBImageDecoder((resolution, resolution)), RandomHorizontalFlip()
+            end = ToTorchImage(), NormalizeImage(IMAGENET_MEAN, IMAGENET_STD, dtype)
+            pipelines[name] = [*start, *pipelines[name], *end]
+    storage = reader.dataset.storage
+    order = OrderOption.QUASI_RANDOM if storage and storage.is_remote else OrderOption.RANDOM
+    return Loader(reader, batch_size, workers or -1, order=order, pipelines=pipelines, decode_on=decode_on)

@@ -41,7 +41,7 @@ def conclude(report: Report) -> Report:
         advice = list(_about_stage(report, stage))
     if report.model_images_per_second is None:
         advice.append("Give a model (--model resnet50) to see whether it could use more than this.")
-    if bottleneck != "storage" and _misses_cache(report) and not _fits(report) and _is_scattered(report):
+    if bottleneck != "storage" and _misses_cache(report) and not _fits(report) and _reads_randomly(report):
         advice.append("The file does not fit in memory: OrderOption.QUASI_RANDOM with os_cache=False spares storage.")
     verdict = f"{subject} is the bottleneck, at {known[bottleneck]:,.0f} images/s."
     seconds = report.dataset.samples_per_epoch / known[bottleneck]
@@ -50,7 +50,7 @@ def conclude(report: Report) -> Report:
 
 
 def _cores(report: Report, decoding: Decoding) -> int | None:
-    """Workers are taken to scale in proportion. What runs on one thread does not scale at all."""
+    """Workers are assumed to scale in proportion. What runs on one thread does not scale at all."""
     needed = report.model_images_per_second
     serial_seconds = sum(stage.microseconds for stage in report.stages if stage.runs_on == "one thread") / 1e6
     if not needed or needed * serial_seconds > 1:
@@ -77,7 +77,7 @@ def _misses_cache(report: Report) -> float:
     return 0.0 if cached >= _CACHED_ENOUGH else 1 - cached
 
 
-def _is_scattered(report: Report) -> bool:
+def _reads_randomly(report: Report) -> bool:
     return report.dataset.order not in ("Sequential", "QuasiRandom")
 
 
@@ -85,7 +85,7 @@ def _storage_limit(report: Report) -> float | None:
     storage = report.storage
     if not (_misses_cache(report) and storage.bytes_per_sample):
         return None
-    speed = storage.random_bytes_per_second if _is_scattered(report) else storage.sequential_bytes_per_second
+    speed = storage.random_bytes_per_second if _reads_randomly(report) else storage.sequential_bytes_per_second
     limit = speed / (storage.bytes_per_sample * _misses_cache(report))
     is_visibly_slowed = report.images_per_second < report.cached_images_per_second / 2
     return min(limit, report.images_per_second) if is_visibly_slowed else limit
@@ -96,7 +96,7 @@ def _about_storage(report: Report) -> Iterator[str]:
     if _fits(report) and not is_remote:
         seconds = report.dataset.samples_per_epoch / report.cached_images_per_second
         yield f"The file fits in memory, so only the first epoch is this slow. Later ones can load in {seconds:.3g} s."
-    elif _is_scattered(report):
+    elif _reads_randomly(report):
         yield "Use quasi-random order (OrderOption.QUASI_RANDOM with os_cache=False, or data.in_memory=0)."
     if report.dataset.raw_share:
         yield "Store every image as a JPEG (write_dataset.sh 500 1 90), about an eighth of its raw size."

@@ -1,7 +1,7 @@
 """The trainer behind the commands `train`, `eval` and `export`, and `fuse` for training loops of your own.
 
-`config` declares the keys and `config_files` reads them; `launch` starts the ranks; `session` puts a run together,
-fresh or from a checkpoint; `loop` runs it, a `step` at a time. Start reading at `loop`.
+`command` and `api` are the entry points. `session` builds a run from its `config`, or from a checkpoint, and `loop`
+runs it, one `step` at a time. Start reading at `loop`.
 """
 
 from importlib import import_module
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import train
-    from .fused import fuse
-    from .result import Run
+    from .model.fused import fuse
+    from .run.folder import Run
 
 __all__ = ["Run", "fuse", "train"]
 
-_MODULES = {"Run": "result", "fuse": "fused", "train": "api"}
+_MODULES = {"Run": "run.folder", "fuse": "model.fused", "train": "api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,15 @@
-"""Warnings about a run that works but is probably not what its owner wants. Each is given once."""
+"""Warnings about a run that works but is probably not what the user wants. Each is given once."""
 
 from .config import Config, is_own_code
+from .config.schedules import warm_up_epochs
 from .data import Datasets
 from .messages import say, warn
-from .model_card import card_beside, differences
-from .schedules import warm_up_epochs
-from .state import RunState
+from .model.card import card_beside, differences
+from .run.state import RunState
 
-_MOST_DATA_WAIT = 0.1
-_MOST_FALL = 0.05
-_MOST_STALE_SHARE = 0.05
+_MAX_DATA_WAIT = 0.1
+_MAX_ACCURACY_DROP = 0.05
+_MAX_INITIAL_SHARE = 0.05
 
 
 def review_config(config: Config) -> None:
@@ -48,7 +48,7 @@ def review_average(config: Config, steps_per_epoch: int) -> None:
     training = config.training
     updates = max(training.epochs - training.ema_start_epoch, 0) * steps_per_epoch // training.ema_every
     is_averaged = training.ema_decay and training.ema_start_epoch < training.epochs and not training.eval_only
-    if is_averaged and (share := training.ema_decay**updates) > _MOST_STALE_SHARE:
+    if is_averaged and (share := training.ema_decay**updates) > _MAX_INITIAL_SHARE:
         warn(
             f"After the run's {updates:,} updates, {share:.0%} of the average of the weights will still be those "
             "that it started from, and it is the average that is saved. Lower training.ema_decay or training.ema_every."
@@ -56,7 +56,7 @@ def review_average(config: Config, steps_per_epoch: int) -> None:
 
 
 def review_data_wait(config: Config, state: RunState) -> None:
-    if state.tally.data_wait > _MOST_DATA_WAIT:
+    if state.tally.data_wait > _MAX_DATA_WAIT:
         dataset = config.data.train_dataset
         _warn_once(
             state,
@@ -76,7 +76,7 @@ def review_start(top_1: float, num_classes: int) -> None:
 
 
 def review_accuracy(config: Config, state: RunState, top_1: float) -> None:
-    if not state.log or state.log[0]["epoch"] != -1 or state.log[0]["top_1"] - top_1 < _MOST_FALL - 1e-9:
+    if not state.log or state.log[0]["epoch"] != -1 or state.log[0]["top_1"] - top_1 < _MAX_ACCURACY_DROP - 1e-9:
         return
     causes = [f"too high a learning rate (lr.lr is {config.lr.lr:g}; try a tenth of it, or lower lr.backbone_ratio)"]
     if not config.training.freeze_bn:

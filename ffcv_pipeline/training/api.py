@@ -11,13 +11,13 @@ from .._utils.machine import translate_resource_errors
 from ..errors import ConfigError
 from . import advice, loop
 from .config import GIVEN, Config
-from .config_files import Assignment, assignments_in, build_config
+from .config.files import Assignment, assignments_in, build_config
+from .distributed.launch import as_rank, ranks_to_start
+from .distributed.ranks import join_ranks
+from .distributed.stopping import Stopped, handlers_restored
 from .job import run_job
-from .launch import as_rank, ranks_to_start
 from .model_defaults import with_model_defaults
-from .ranks import join_ranks
-from .result import Run
-from .stopping import Stopped, handlers_restored
+from .run.folder import Run
 
 
 def train(

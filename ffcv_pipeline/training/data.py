@@ -1,24 +1,27 @@
-"""The dataset files of a run: what they hold, whether that suits the config, and the loaders over them."""
+"""The datasets of a run: what they hold, whether that suits the config, and the loaders over them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
+from .. import transforms
 from .._utils.text import without_credentials
 from ..errors import ConfigError, DatasetError
 from ..fields import IntField, RGBImageField
 from ..loader import OrderOption
+from ..pipeline import Operation
 from ..presets import ImageNetLoader, imagenet_loader
 from ..reader import Reader
 from ..traversal_order import RepeatedAugmentation
-from . import schedules
-from .augmentation import transforms_for
-from .classes import Matching, match_classes
-from .config import Config, Dataset
-from .model_card import card_beside, normalisation
-from .ranks import Ranks
+from .config import Config, Dataset, schedules
+from .config.keys import AugmentationSection
+from .distributed.ranks import Ranks
+from .model.card import card_beside, normalisation
+from .model.classes import Matching, match_classes
 
 _TRAIN, _VAL = "data.train_dataset", "data.val_dataset"
 _PLAUSIBLE_CLASSES = 100_000  # More than this, and than there are samples, means that the labels are ids.
@@ -193,3 +196,28 @@ def _labels(reader: Reader, path: str) -> np.ndarray:
             f"{path}: sample {labels.argmin()} has the label {labels.min()}. Use a split that has labels, from 0."
         )
     return labels
+
+
+_BLUR_KERNEL = 13  # Three of the largest sigma to each side.
+
+
+def transforms_for(settings: AugmentationSection, mean: ArrayLike) -> Iterator[Operation]:
+    if settings.crop_padding:  # The same as RandomCrop with padding, at whatever resolution an epoch has.
+        yield transforms.RandomTranslate(settings.crop_padding)
+    if settings.vertical_flip:
+        yield transforms.RandomVerticalFlip(settings.vertical_flip)
+    if settings.policy == "randaugment":
+        yield transforms.RandAugment(settings.num_ops, settings.magnitude, interpolation=settings.policy_interpolation)
+    elif settings.policy == "trivialaugment":
+        yield transforms.TrivialAugmentWide(interpolation=settings.policy_interpolation)
+    if settings.color_jitter or settings.hue:
+        strength = settings.color_jitter
+        yield transforms.ColorJitter(strength, strength, strength, settings.hue, p=settings.color_jitter_p)
+    if settings.grayscale:
+        yield transforms.RandomGrayscale(settings.grayscale)
+    if settings.blur:
+        yield transforms.GaussianBlur(_BLUR_KERNEL, p=settings.blur)
+    if settings.solarize:
+        yield transforms.RandomSolarize(128, settings.solarize)
+    if settings.random_erasing:
+        yield transforms.RandomErasing(settings.random_erasing, value=np.clip(mean, 0, 255).round().tolist())

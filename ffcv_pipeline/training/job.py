@@ -26,20 +26,19 @@ from .. import errors
 from .._utils.display import Display
 from .._utils.machine import translate_resource_errors
 from . import advice, loop
-from .architectures import import_factory
 from .config import Config
-from .launch import start_ranks
-from .log import Line
+from .distributed.launch import start_ranks
+from .distributed.stopping import Stopped
 from .messages import first_line, under_launcher
-from .models import add_blurpool, has_blurpool
-from .result import Run
-from .run_folder import FINAL_WEIGHTS, write_json
-from .stopping import Stopped
-from .weights import read_weights
+from .model.architectures import import_factory
+from .model.layers import add_blurpool, has_blurpool
+from .model.weights import read_weights
+from .run.folder import FINAL_WEIGHTS, Run, write_json
+from .run.log import Line
 
 _MODULE = "ffcv_pipeline.training.job"
 _CONFIG, _OBJECTS, _LINES, _OUTPUT, _RESULT = "config.json", "objects.pt", "lines", "output", "result.json"
-_SECONDS_BETWEEN_LOOKS = 0.1
+_POLL_SECONDS = 0.1
 
 
 def run_job(config: Config, ranks: int, model: nn.Module | None, on_epoch: Callable[[Line], object] | None) -> Run:
@@ -95,7 +94,7 @@ def _follow(scratch: Path, ranks: int, on_epoch: Callable[[Line], object] | None
         try:
             pending, is_running = "", True
             while is_running:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_POLL_SECONDS)
                 is_running = job.poll() is None
                 display.write(output.read())
                 *whole, pending = (pending + lines.read()).split("\n")
@@ -114,7 +113,7 @@ def _stop_when_input_closes() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _be_rank(scratch: Path, config: Config) -> int:
+def _run_rank(scratch: Path, config: Config) -> int:
     def send(line: Line) -> None:
         with suppress(FileNotFoundError), (scratch / _LINES).open("a") as file:  # The caller may have gone.
             file.write(json.dumps(line) + "\n")
@@ -138,7 +137,7 @@ def main() -> int:
     config = Config.model_validate_json((scratch / _CONFIG).read_bytes())
     try:
         if under_launcher():
-            return _be_rank(scratch, config)
+            return _run_rank(scratch, config)
         threading.Thread(target=_stop_when_input_closes, daemon=True).start()
         return start_ranks(config, int(sys.argv[2]), ["-m", _MODULE, str(scratch)])
     except Exception as error:

@@ -9,22 +9,21 @@ from torch import nn
 
 from .._utils.progress import Progress
 from ..errors import Error
-from . import advice, schedules
-from .checkpoints import existing_checkpoints
-from .config import Config
-from .log import Line, make_line
+from . import advice
+from .config import Config, schedules
+from .distributed.ranks import join_ranks
+from .distributed.stopping import Stopped, StopRequest
+from .evaluate.validation import Scores, validate
 from .messages import say
-from .ranks import join_ranks
-from .reports import Reports, StepReport
-from .result import Run
-from .run_folder import BEST_WEIGHTS, FINAL_WEIGHTS
+from .run.checkpoints import existing_checkpoints
+from .run.folder import BEST_WEIGHTS, FINAL_WEIGHTS, Run
+from .run.log import Line, make_line
+from .run.state import EpochTotals
 from .session import Session
-from .state import Tally
-from .stopping import Stopped, StopRequest
-from .validation import Scores, validate
+from .step.reports import Reports, StepReport
 
-_MOST_BAD_STEPS = 10
-_STEPS_TO_JUDGE_DATA_WAIT = 200
+_MAX_NON_FINITE_STEPS = 10
+_STEPS_BETWEEN_DATA_WAIT_CHECKS = 200
 
 
 def train(config: Config, model: nn.Module | None = None, on_epoch: Callable[[Line], object] | None = None) -> Run:
@@ -38,16 +37,16 @@ def train(config: Config, model: nn.Module | None = None, on_epoch: Callable[[Li
             ranks.gather(0)  # A launcher ends the other ranks when one exits, so none does until rank 0 has saved.
             raise
         if model is not None:
-            session.learner.hand_over()
+            session.learner.finalize()
         # Waiting for rank 0's log is also waiting for its files.
-        return Run(session.folder, ranks.share(session.state.log))
+        return Run(session.folder, ranks.broadcast(session.state.log))
 
 
 def _run(session: Session, stop: StopRequest) -> None:
     config, state = session.config, session.state
     try:
-        is_judged = config.has_starting_weights or config.training.eval_only
-        if is_judged and config.data.val_dataset and not (state.log or session.steps_done):
+        validates_first = config.has_starting_weights or config.training.eval_only
+        if validates_first and config.data.val_dataset and not (state.log or session.steps_done):
             _validate_start(session, stop)
         while not _finished(session):
             train_epoch(session, stop)
@@ -61,7 +60,7 @@ def _run(session: Session, stop: StopRequest) -> None:
         raise
     if not config.training.eval_only:
         if not session.learner.is_finite():
-            _give_up(session, session.steps_per_epoch)
+            _raise_diverged(session, session.steps_per_epoch)
         session.save_weights(FINAL_WEIGHTS)
         if state.epoch < config.training.epochs:
             say(f"Stopping early: top-1 has not risen in {state.record.since_gain} validations.")
@@ -89,24 +88,24 @@ def train_epoch(session: Session, stop: StopRequest) -> None:
             micro_batches = reports.take(batches, count, is_timed=not is_first)
             loss = session.learner.step(micro_batches, count, state.rate, session.steps_done)
             state.step += 1
-            signal_number = _count(session, reports.add(state.step, state.rate, loss, stop.signal_number), bar)
+            signal_number = _add_reports(session, reports.add(state.step, state.rate, loss, stop.signal_number), bar)
 
             saves = every and session.steps_done % every == 0 and state.step < steps
             if signal_number or saves or state.step == steps:
-                owed, wait_seconds = reports.settle()
-                signal_number = _count(session, owed, bar) or signal_number
+                pending, wait_seconds = reports.flush()
+                signal_number = _add_reports(session, pending, bar) or signal_number
                 state.tally.wait_seconds += wait_seconds
             if signal_number:
                 raise Stopped(signal_number)
-            if state.step == steps or (state.step % _STEPS_TO_JUDGE_DATA_WAIT == 0 and state.tally.seconds):
+            if state.step == steps or (state.step % _STEPS_BETWEEN_DATA_WAIT_CHECKS == 0 and state.tally.seconds):
                 advice.review_data_wait(config, state)
             if saves:
                 session.save_checkpoint()
                 reports.restart_clock()
 
 
-def _count(session: Session, reports: list[StepReport], bar: Progress) -> int:
-    """Take in what has been read of some steps. Returns the signal that any of them asks to stop by, or 0."""
+def _add_reports(session: Session, reports: list[StepReport], bar: Progress) -> int:
+    """Add the steps' reports to the epoch's totals. Returns the number of a signal that any rank received, or 0."""
     state, tally = session.state, session.state.tally
     for report in reports:
         state.bad_steps = 0 if math.isfinite(report.loss) else state.bad_steps + 1
@@ -114,15 +113,15 @@ def _count(session: Session, reports: list[StepReport], bar: Progress) -> int:
         bar.advance(note=f"loss {tally.mean_loss:.3f}  lr {report.rate:.3g}  {tally.describe_speed()}")
         if session.log:
             session.log.add_step(state.epoch * session.steps_per_epoch + report.step, report.loss, report.rate)
-        if state.bad_steps == _MOST_BAD_STEPS:
-            _give_up(session, report.step)
+        if state.bad_steps == _MAX_NON_FINITE_STEPS:
+            _raise_diverged(session, report.step)
     return max((report.signal_number for report in reports), default=0)
 
 
 def _end_epoch(session: Session, stop: StopRequest) -> None:
     config, state, tally = session.config, session.state, session.state.tally
     if not tally.finite_steps:
-        _give_up(session, state.step)
+        _raise_diverged(session, state.step)
     measures = {
         "current_lr": state.rate,
         "train_loss": tally.mean_loss,
@@ -132,7 +131,7 @@ def _end_epoch(session: Session, stop: StopRequest) -> None:
     }
     if config.validates_after(state.epoch):
         measures |= _validate(session, stop)
-    state.epoch, state.step, state.tally = state.epoch + 1, 0, Tally()
+    state.epoch, state.step, state.tally = state.epoch + 1, 0, EpochTotals()
     _record(session, state.epoch - 1, measures)
 
 
@@ -150,8 +149,8 @@ def _validate(session: Session, stop: StopRequest) -> dict[str, float]:
     measures = scores._asdict()
     if session.learner.average:
         measures["top_1_without_ema"] = _score(session, stop).top_1 if session.steps_done else scores.top_1
-    if not math.isfinite(scores.val_loss) and session.steps_done and session.in_doubt():
-        _give_up(session, state.step)
+    if not math.isfinite(scores.val_loss) and session.steps_done and session.has_diverged():
+        _raise_diverged(session, state.step)
     advice.review_accuracy(config, state, scores.top_1)
     if state.record.observe(scores.top_1, config.lr.plateau_patience):
         session.save_weights(BEST_WEIGHTS)
@@ -175,7 +174,7 @@ def _record(session: Session, epoch: int, measures: dict[str, float]) -> None:
         session.on_epoch(dict(line))
 
 
-def _give_up(session: Session, step: int) -> NoReturn:
+def _raise_diverged(session: Session, step: int) -> NoReturn:
     state, kept = session.state, existing_checkpoints(session.folder)
     what = f"The loss has not been finite for {state.bad_steps} steps" if state.bad_steps else "The weights overflowed"
     raise Error(

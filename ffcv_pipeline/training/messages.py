@@ -1,4 +1,4 @@
-"""What the trainer says. Of the ranks that a launcher starts, only rank 0 is heard."""
+"""The trainer's messages. Under a launcher, only rank 0 prints."""
 
 import os
 import sys
@@ -10,12 +10,12 @@ from .._utils.text import printable, without_credentials
 
 
 def say(text: str) -> None:
-    if _is_heard():
+    if _is_main_rank():
         Display(sys.stdout).write(printable(without_credentials(text)) + "\n")
 
 
 def warn(text: str) -> None:
-    if _is_heard():
+    if _is_main_rank():
         display = Display(sys.stderr)
         erase_bar = "\r\x1b[K" if display.isatty() else ""
         display.write(f"{erase_bar}warning: {printable(without_credentials(text))}\n")
@@ -34,5 +34,5 @@ def under_launcher() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def _is_heard() -> bool:
+def _is_main_rank() -> bool:
     return not under_launcher() or os.environ["RANK"] == "0"

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import nn
 
-from .architectures import check_architecture, timm_description
 from .config import TIMM, Config, is_own_code
-from .model_card import ask_for_factory, card_beside, settings_in
+from .model.architectures import check_architecture, timm_description
+from .model.card import ask_for_factory, card_beside, settings_in
 
 
 def with_model_defaults(config: Config, given: nn.Module | None = None) -> Config:

@@ -1,4 +1,4 @@
-"""One attempt at a run: its parts, put together afresh or from the last checkpoint, and saved again."""
+"""A run's model, optimiser, loaders and state, built from the config or from the last checkpoint."""
 
 import time
 from collections.abc import Callable
@@ -11,19 +11,20 @@ from torch import nn
 
 from ..errors import ConfigError
 from ..presets import ImageNetLoader
-from . import advice, run_folder
-from .architectures import build_model, check_model
-from .checkpoints import Checkpoint, check_same_run, existing_checkpoints, load_checkpoint, save_checkpoint
+from . import advice
 from .config import Config, is_torchvision
 from .data import build_train_loader, build_val_loader, inspect_datasets
-from .learner import Learner
-from .log import Line, Log
+from .distributed.ranks import Ranks
 from .messages import say
-from .model_card import write_card
-from .models import add_blurpool, has_blurpool, portable_weights
-from .ranks import Ranks
-from .state import RunState
-from .weights import starting_model
+from .model.architectures import build_model, check_model
+from .model.card import write_card
+from .model.layers import add_blurpool, has_blurpool, portable_weights
+from .model.weights import starting_model
+from .run import folder
+from .run.checkpoints import Checkpoint, check_same_run, existing_checkpoints, load_checkpoint, save_checkpoint
+from .run.log import Line, Log
+from .run.state import RunState
+from .step.learner import Learner
 
 
 class Session:
@@ -40,12 +41,12 @@ class Session:
         self.config, self.ranks, self.on_epoch = config, ranks, on_epoch
         self.datasets = inspect_datasets(config)
         advice.review_weights(config, self.datasets)
-        self.folder = ranks.share(run_folder.choose_folder(config))
+        self.folder = ranks.broadcast(folder.choose_folder(config))
         # A new folder is made last, so that a run that is refused leaves nothing behind.
-        revisited = ranks.is_main and self.folder.exists()
-        if revisited:
-            cleanup.enter_context(run_folder.claimed(self.folder))
-        checkpoint = ranks.share(self._find_checkpoint() if revisited else None)
+        exists = ranks.is_main and self.folder.exists()
+        if exists:
+            cleanup.enter_context(folder.locked(self.folder))
+        checkpoint = ranks.broadcast(self._find_checkpoint() if exists else None)
         # A run may go on without its validation file, but no other may take that one's place.
         self._fingerprints = (checkpoint["fingerprints"] if checkpoint else {}) | self.datasets.fingerprints
 
@@ -62,8 +63,8 @@ class Session:
 
         self.log: Log | None = None
         if ranks.is_main:
-            if not revisited:
-                cleanup.enter_context(run_folder.claimed(self.folder))
+            if not exists:
+                cleanup.enter_context(folder.locked(self.folder))
             advice.review_average(config, self.steps_per_epoch)
             self._describe(resumed=checkpoint is not None)
             self.log = Log(self.folder, self.state.log, self.steps_done)
@@ -84,13 +85,13 @@ class Session:
         """Spent on the run, not counting the time between attempts."""
         return time.monotonic() - self._began
 
-    def in_doubt(self) -> bool:
-        """Whether the weights, or the latest loss, are not finite."""
+    def has_diverged(self) -> bool:
+        """Whether the weights or the latest loss are not finite."""
         return self.state.bad_steps > 0 or not self.learner.is_finite()
 
     def save_checkpoint(self) -> None:
-        """Weights that are in doubt never displace a good checkpoint."""
-        if not self.ranks.is_main or self.config.training.eval_only or self.in_doubt():
+        """Weights that have diverged never replace a good checkpoint."""
+        if not self.ranks.is_main or self.config.training.eval_only or self.has_diverged():
             return
         self.state.seconds = self.seconds
         run = {
@@ -105,7 +106,7 @@ class Session:
     def save_weights(self, name: str) -> None:
         if self.ranks.is_main and not self.config.training.eval_only:
             with self.learner.averaged():
-                run_folder.write_tensors(self.folder / name, portable_weights(self.learner.model))
+                folder.write_tensors(self.folder / name, portable_weights(self.learner.model))
 
     def _find_checkpoint(self) -> Checkpoint | None:
         if self.config.training.eval_only and existing_checkpoints(self.folder):
@@ -148,7 +149,7 @@ class Session:
 
     def _describe(self, *, resumed: bool) -> None:
         config, ranks = self.config, self.ranks
-        run_folder.write_json(self.folder / run_folder.PARAMS, config.flat())
+        folder.write_json(self.folder / folder.PARAMS, config.flat())
         write_card(self.folder, config, self.datasets.num_classes, self.datasets.class_names)
         say(f"Run folder: {self.folder}")
         where = f"{ranks.count} {'GPU' if ranks.device.type == 'cuda' else 'CPU'} rank{'s' * (ranks.count > 1)}"

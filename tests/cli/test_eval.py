@@ -70,7 +70,7 @@ def test_it_gives_the_logged_scores_and_each_images_prediction(trainer, tmp_path
 def test_a_world_size_runs_the_same_command_as_each_rank(trainer):
     """What those ranks find is checked in tests/training/test_api.py, whose ranks are running anyway."""
     command = ["eval", str(trainer.folder / "run"), str(trainer.val_file), "--dist.world_size", "2"]
-    with mock.patch("ffcv_pipeline.training.evaluation.start_ranks", return_value=7) as start:
+    with mock.patch("ffcv_pipeline.training.evaluate.command.start_ranks", return_value=7) as start:
         assert cli(*command).status == 7
     assert start.call_args.args[1:] == (2, ["-m", "ffcv_pipeline", *command])
 
@@ -129,7 +129,7 @@ def test_weights_alone_need_an_architecture(trainer, tmp_path):
     assert scores(found) == pytest.approx(trainer.scores(tiny_with(trainer.weights())), rel=1e-5)
 
 
-def test_mistakes_are_explained(trainer, tmp_path):
+def test_bad_input_is_explained(trainer, tmp_path):
     run, file = trainer.folder / "run", trainer.val_file
     for arguments, expected in [
         ((trainer.folder, file), "is not a run folder"),

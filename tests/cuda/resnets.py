@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torchvision.models.resnet import BasicBlock, ResNet
 
-from ffcv_pipeline.training.models import add_blurpool
+from ffcv_pipeline.training.model.layers import add_blurpool
 
 
 def small_resnet(device, block=BasicBlock, blurpool=True, **options):

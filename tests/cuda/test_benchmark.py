@@ -37,7 +37,7 @@ def test_it_reports_everything(gpu, method, image_file, capsys, monkeypatch, req
 
 
 def test_it_times_the_trainer_beside_ffcvs_step(image_file, capsys, monkeypatch):
-    monkeypatch.setattr("ffcv_pipeline.training.log.draw_plot", lambda lines: b"")
+    monkeypatch.setattr("ffcv_pipeline.training.run.log.draw_plot", lambda lines: b"")
     benchmark.report_training(str(image_file), torch.device("cpu"), [64], 12, 1, 6, tiny.tiny.__name__)
     report = capsys.readouterr().out
     assert re.search(TRAINING_ROW, report, re.MULTILINE) and "An epoch is only 4 steps" in report

@@ -127,5 +127,5 @@ def test_without_cupy_it_warns_once(monkeypatch):
 
 
 def test_reading_a_config_still_needs_no_torch():
-    script = "import sys, ffcv_pipeline.training.config_files; sys.exit('torch' in sys.modules)"
+    script = "import sys, ffcv_pipeline.training.config.files; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,7 +1,6 @@
-"""What the profiler says of decoding on the GPU, and of the cores that a model needs."""
+"""The profiler on a simulated GPU, with decoding on either device."""
 
 import json
-from dataclasses import replace
 
 import pytest
 import typer
@@ -9,13 +8,8 @@ from typer.testing import CliRunner
 
 from ffcv_pipeline import imagenet_loader, profile
 from ffcv_pipeline.cli.profile import command
-from ffcv_pipeline.profiling.report import Dataset, Decoding, Machine, Report, StageTime, Storage
-from ffcv_pipeline.profiling.verdict import conclude
 from ffcv_pipeline.transforms import Cutout
 from tests.cuda.conftest import compiler, cupy_gpu, gpu, machine, new_process, real_gpu  # noqa: F401
-
-CPU, GPU = Decoding("cpu", True, 8_000, 4_000), Decoding("gpu", False, 70_000, 40_000, 1.0, 34_000)
-DECODER = StageTime("image", "Decoder", 250, "workers", True)
 
 
 @pytest.fixture(autouse=True)
@@ -28,40 +22,6 @@ def run_command(*arguments):
     app = typer.Typer()
     app.command()(command)
     return CliRunner().invoke(app, list(map(str, arguments)))
-
-
-def concluded(**changes):
-    """Two cores that decode more slowly than the model trains."""
-    report = Report(
-        Machine("cpu", 2, 256, 10**10, "gpu"),
-        Storage(10**9, 10**5, 1.0, 1e9, 1e9, True),
-        Dataset("file", 1000, "Random", True, 0.0, True),
-        *(2, 8_000, 8_000, [DECODER], {1: 4_000, 2: 8_000}, {}, None, 15_000),
-        decoding=[CPU, GPU],
-    )
-    return conclude(replace(report, **changes))
-
-
-def test_the_gpu_is_recommended_when_decoding_limits_and_it_was_faster():
-    assert 'decode_on="gpu"' in concluded().advice[0] and "70,000" in concluded().advice[0]
-    assert "decode_on" not in str(concluded(model_images_per_second=5_000))
-    assert "decode_on" not in str(concluded(decoding=[CPU, replace(GPU, images_per_second=8_100)]))
-    assert "no CuPy" in str(concluded(decoding=[CPU], gpu_decoding_obstacle="There is no CuPy."))
-
-
-def test_a_loader_that_decodes_on_the_gpu_is_told_to_store_jpegs():
-    on_gpu = [replace(CPU, in_use=False), replace(GPU, in_use=True, gpu_share=0.5)]
-    text = str(concluded(decoding=on_gpu, dataset=Dataset("file", 1000, "Random", True, 0.5, True)))
-    assert "500 1 90" in text and "store more images raw" not in text
-
-
-def test_the_cores_that_a_model_needs():
-    report = concluded()
-    assert [device.cores_for_model for device in report.decoding] == [5, 2]
-    assert "about 5 cores with decoding on the CPU, or 2 with decoding on the GPU" in str(report)
-    assert "needs about" not in str(concluded(model_images_per_second=None))
-    stuck = concluded(stages=[DECODER, StageTime("image", "Mine", 100, "one thread", False)])
-    assert [device.cores_for_model for device in stuck.decoding] == [None, None] and "No number of cores" in str(stuck)
 
 
 def test_both_devices_are_timed_whichever_is_in_use(cupy_gpu, image_file):  # noqa: F811

@@ -15,7 +15,7 @@ import ffcv_pipeline
 from ffcv_pipeline import cli, fields, transforms
 from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.training.config import KEYS
-from ffcv_pipeline.training.config_files import RECIPES
+from ffcv_pipeline.training.config.files import RECIPES
 from tests.released import loader_cases, stage_cases
 from tests.released.batches import load
 

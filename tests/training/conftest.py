@@ -18,7 +18,7 @@ def colours(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture
 def trainer(colours: Path, tmp_path: Path, request: pytest.FixtureRequest, monkeypatch) -> Iterator[Trainer]:
     if "real_plot" not in request.fixturenames:  # Drawing takes far longer than these runs do.
-        monkeypatch.setattr("ffcv_pipeline.training.log.draw_plot", lambda lines: b"")
+        monkeypatch.setattr("ffcv_pipeline.training.run.log.draw_plot", lambda lines: b"")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # As in the processes that the tests start. More threads could sum in another order.
     yield Trainer(colours, tmp_path / "runs")

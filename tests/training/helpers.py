@@ -116,7 +116,7 @@ class Trainer:
     def log(self, name: str = "run") -> list[dict[str, Any]]:
         return [json.loads(line) for line in (self.folder / name / "log").read_text().splitlines()]
 
-    def story(self, name: str = "run") -> list[tuple]:
+    def metrics(self, name: str = "run") -> list[tuple]:
         """The log without its timings."""
         keys = ("epoch", "step", "resolution", "current_lr", "train_loss", "top_1", "top_5", "val_loss")
         return [tuple(line[key] for key in keys) for line in self.log(name)]

@@ -18,11 +18,13 @@ import torch._dynamo  # Optimisers import it at first use.
 import torch.distributed as dist
 
 from ffcv_pipeline.errors import ConfigError
-from ffcv_pipeline.training import collectives, loop, reports
-from ffcv_pipeline.training import step as step_module
-from ffcv_pipeline.training.config_files import load_config
-from ffcv_pipeline.training.ranks import Ranks
-from ffcv_pipeline.training.stopping import Stopped
+from ffcv_pipeline.training import loop
+from ffcv_pipeline.training.config.files import load_config
+from ffcv_pipeline.training.distributed import collectives
+from ffcv_pipeline.training.distributed.ranks import Ranks
+from ffcv_pipeline.training.distributed.stopping import Stopped
+from ffcv_pipeline.training.step import reports
+from ffcv_pipeline.training.step import training_step as step_module
 from tests.cuda.host import COMPILER, run_layers_on_host
 from tests.cuda.resnets import small_resnet
 from tests.training import steps
@@ -79,7 +81,7 @@ def on_two_ranks(ranks, trainer):
 
 def on_three_ranks(ranks, trainer):
     """With one all-reduce and late reports, as on GPUs, a signal to one rank stops all, and resuming is exact."""
-    reports.STEPS_LATE["cpu"] = 2
+    reports.REPORT_DELAY["cpu"] = 2
 
     def train(name):
         settings = {"training__batch_size": 2, "training__global_batch_size": 7, "training__epochs": 2}
@@ -94,14 +96,14 @@ def on_three_ranks(ranks, trainer):
     assert trainer.weights(file="checkpoint.pt")["state"]["step"] == 2 + 2  # The third pass is in step 2.
     train("run")
     assert_identical(trainer.weights(), trainer.weights("unbroken"))
-    assert trainer.story() == trainer.story("unbroken")
+    assert trainer.metrics() == trainer.metrics("unbroken")
 
 
 def as_rank(rank, count, check, trainer):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(count))
     meeting = (trainer.folder.parent / f"meeting-{count}").as_uri()
     dist.init_process_group("gloo", meeting, rank=rank, world_size=count)
-    with mock.patch("ffcv_pipeline.training.log.find_spec", return_value=None):  # No plot, and no TensorBoard.
+    with mock.patch("ffcv_pipeline.training.run.log.find_spec", return_value=None):  # No plot, and no TensorBoard.
         check(Ranks(rank, count, torch.device("cpu")), trainer)
     dist.destroy_process_group()
 

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from ffcv_pipeline.training.config import TrainingSection
-from ffcv_pipeline.training.optimizers import fused_sgd
-from ffcv_pipeline.training.ranks import Ranks
-from ffcv_pipeline.training.step import TrainingStep
+from ffcv_pipeline.training.distributed.ranks import Ranks
+from ffcv_pipeline.training.step.optimizers import fused_sgd
+from ffcv_pipeline.training.step.training_step import TrainingStep
 
 SIZES = (4, 5, 3, 4)  # Of a step's micro-batches. Each of two ranks takes every second one.
 BAD_STEPS = (0, 4)

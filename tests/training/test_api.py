@@ -62,7 +62,7 @@ def test_a_model_object_is_interrupted_continued_and_left_with_the_final_weights
         (({}, None, []), "on_epoch is a list"),
     ],
 )
-def test_mistakes_are_explained(config, arguments, expected):
+def test_bad_input_is_explained(config, arguments, expected):
     with pytest.raises(ConfigError, match=expected):
         train(*arguments)
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ffcv_pipeline import imagenet_loader, transforms
-from ffcv_pipeline.training.learner import Learner
+from ffcv_pipeline.training.step.learner import Learner
 from tests.training.helpers import assert_identical
 
 EVERYTHING = {

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from ffcv_pipeline.errors import ConfigError
-from ffcv_pipeline.training import graphs
-from ffcv_pipeline.training.ranks import Ranks
-from ffcv_pipeline.training.reports import Reports
+from ffcv_pipeline.training.distributed.ranks import Ranks
+from ffcv_pipeline.training.step import graphs
+from ffcv_pipeline.training.step.reports import Reports
 from tests.cuda.resnets import small_resnet
 from tests.training import steps
 
@@ -33,13 +33,13 @@ def test_with_and_without_a_graph_the_weights_are_equal(optimizer, soft):
     steps.assert_same(*(steps.by_step(model, optimizer, GPU, soft=soft, cuda_graph=on) for on in (True, False)))
 
 
-def test_and_they_are_a_plain_loops():
+def test_a_graph_gives_the_weights_of_a_plain_loop():
     model = steps.small_model()
     steps.assert_same(steps.by_step(model, "sgd", GPU, cuda_graph=True), steps.by_plain_loop(model))
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
-def test_so_they_are_for_a_fused_resnet(precision):
+def test_a_graph_does_not_change_the_weights_of_a_fused_resnet(precision):
     pytest.importorskip("cupy", reason="The kernels need the extra cuda12 or cuda13.")
     model = small_resnet("cpu")
     assert steps.make_step(small_resnet(GPU.device), ranks=GPU, precision=precision)[0].method.why_not_fused is None
@@ -56,7 +56,7 @@ def test_the_host_does_not_wait(cuda_graph):
     for number in range(2):
         assert not reports.add(number, 0.1, step(reports.take(iter(batches), 4, is_timed=True), 4), 15)
     torch.cuda.set_sync_debug_mode("default")
-    assert [(report.loss > 0, report.signal_number) for report in reports.settle()[0]] == [(True, 15)] * 2
+    assert [(report.loss > 0, report.signal_number) for report in reports.flush()[0]] == [(True, 15)] * 2
 
 
 def test_the_last_resolutions_memory_is_released():
@@ -70,7 +70,7 @@ def test_the_last_resolutions_memory_is_released():
     assert reserved[2] - reserved[0] < (reserved[1] - reserved[0]) / 4
 
 
-def test_a_replay_that_disagrees_gives_way_with_one_warning(monkeypatch, capsys):
+def test_a_replay_that_disagrees_falls_back_with_one_warning(monkeypatch, capsys):
     model, capture = small_resnet("cpu"), graphs._capture
     plain = steps.by_step(model, "sgd", GPU, cuda_graph=False)
     monkeypatch.setattr(graphs, "_capture", lambda run, *rest: capture(lambda: (run(), run()), *rest))

@@ -6,10 +6,10 @@ import torchvision
 from torchvision.models._api import BUILTIN_MODELS
 
 from ffcv_pipeline.cuda import kernels
-from ffcv_pipeline.training import methods
 from ffcv_pipeline.training.config import TrainingSection
-from ffcv_pipeline.training.ranks import Ranks
-from ffcv_pipeline.training.step import TrainingStep
+from ffcv_pipeline.training.distributed.ranks import Ranks
+from ffcv_pipeline.training.step import methods
+from ffcv_pipeline.training.step.training_step import TrainingStep
 from tests.cuda.host import run_layers_on_host, watch_launches
 from tests.cuda.host_cupy import use_as_cupy
 from tests.cuda.resnets import small_resnet
@@ -60,7 +60,7 @@ def test_without_cupy_the_first_lines_say_how_to_get_it(monkeypatch, capsys):
     assert "pip install" in capsys.readouterr().err
 
 
-def test_kernels_that_fail_their_check_give_way_with_one_warning(monkeypatch, capsys, recwarn):
+def test_kernels_that_fail_their_check_fall_back_with_one_warning(monkeypatch, capsys, recwarn):
     model = small_resnet(run_layers_on_host(monkeypatch, FAULTS["a missing barrier"]))
     step, _ = steps.make_step(model, precision="bfloat16")
     launched = watch_launches(monkeypatch)

@@ -29,7 +29,7 @@ def test_a_factory_trains_resumes_and_is_only_imported_when_named(trainer, tmp_p
     settings |= {"training__ema_decay": 0.5}
     trainer.run(**settings, logging__run_name="unbroken")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ffcv_pipeline.training.stopping.StopRequest.signal_number", 15)
+        patch.setattr("ffcv_pipeline.training.distributed.stopping.StopRequest.signal_number", 15)
         assert trainer.attempt(**settings).status == 143
     assert "model.arguments was" in trainer.refusal(**settings | {"model__arguments__width": 6})
     assert "Resuming at epoch 0, step 1" in trainer.run(**settings).out
@@ -93,7 +93,7 @@ def test_a_factory_in_the_working_directory_is_found(trainer, tmp_path, monkeypa
         ({"model.arch": "timm:resnet18.a1_in1"}, "Did you mean timm:resnet18.a1_in1k?"),
     ],
 )
-def test_mistakes_are_explained(trainer, changes, expected):
+def test_bad_input_is_explained(trainer, changes, expected):
     assert expected in trainer.refusal(**changes)
 
 

@@ -27,6 +27,7 @@ COMMAND = [sys.executable, "-m", "ffcv_pipeline"]
 SELF_LAUNCHED = {"model__arch": "shufflenet_v2_x0_5", "training__distributed": 1, "dist__world_size": 2}
 
 
+@pytest.mark.slow
 def test_a_killed_rank_is_restarted_and_the_run_ends_exactly_as_an_unbroken_one(trainer):
     # Thirteen images on three ranks: shares of 5, 4 and 4, each in two micro-batches.
     settings = {"training__batch_size": 3, "training__global_batch_size": 13, "training__checkpoint_every": 1}
@@ -38,13 +39,14 @@ def test_a_killed_rank_is_restarted_and_the_run_ends_exactly_as_an_unbroken_one(
     status, output = finish([*torchrun(free_port(), *launcher), *arguments], trainer.fault(10, "SIGKILL", rank=1))
     assert status == 0 and "Resuming at epoch 1, step 1" in output, output
     assert_identical(trainer.weights("job-7"), trainer.weights())
-    assert trainer.story("job-7") == trainer.story()
+    assert trainer.metrics("job-7") == trainer.metrics()
 
     last = trainer.log()[-1]  # Each of the 31 images counts once, by the weights that were saved.
     expected = trainer.scores(tiny_with(trainer.weights()))
     assert (last["top_1"], last["top_5"], last["val_loss"]) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_two_nodes_going_to_one_train_on_each_sample_once(trainer):
     settings = {"model__arch": "tiny_plain", "training__checkpoint_every": 1}
     port, launcher = free_port(), ["--nnodes=1:2", "--max-restarts=2", *TINY]
@@ -79,13 +81,13 @@ def test_the_trainer_starts_its_ranks_and_sigterm_to_one_stops_all_at_one_step(t
     assert (state["epoch"], state["step"]) == (int(epoch), int(step))
 
 
-def test_an_error_in_the_ranks_is_told_once_without_a_traceback(trainer):
+def test_an_error_in_the_ranks_is_printed_once_without_a_traceback(trainer):
     status, output = finish([*COMMAND, *trainer.arguments(**SELF_LAUNCHED, dist__port=0, model__weights="absent.pt")])
     assert (status, output) == (1, "error: There is no file of weights at absent.pt. Check the path.\n")
 
 
 def test_more_ranks_than_gpus_are_refused(trainer, monkeypatch):
-    monkeypatch.setattr("ffcv_pipeline.training.ranks.gpu_count", lambda: 1)
+    monkeypatch.setattr("ffcv_pipeline.training.distributed.ranks.gpu_count", lambda: 1)
     assert "2 ranks on this machine need a GPU each, but it has 1" in trainer.refusal(**SELF_LAUNCHED)
 
 
@@ -96,6 +98,7 @@ def test_a_job_that_may_restart_needs_a_name(trainer, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The script is for Linux clusters")
+@pytest.mark.slow
 def test_the_slurm_script_stages_saves_requeues_and_resumes(trainer, tmp_path):
     stand_ins = {
         "srun": f'echo $$ > "{tmp_path}/task"; shift 2; exec "$@"',

@@ -12,8 +12,8 @@ import yaml
 from torch.optim import lr_scheduler as schedulers
 
 from ffcv_pipeline.presets import imagenet_loader
-from ffcv_pipeline.training.learner import Learner
-from ffcv_pipeline.training.losses import binary_cross_entropy
+from ffcv_pipeline.training.step.gradients import binary_cross_entropy
+from ffcv_pipeline.training.step.learner import Learner
 from ffcv_pipeline.traversal_order import RepeatedAugmentation
 from tests.training import tiny
 from tests.training.helpers import STEPS, assert_identical, cli, tiny_with
@@ -105,7 +105,7 @@ def test_all_of_it_resumes_exactly(trainer):
     trainer.interrupt(7, **settings)
     trainer.run(**settings, data__decode_on="auto", data__cache_dir=trainer.folder / "cache")
     assert_identical(trainer.weights(), trainer.weights("unbroken"))
-    assert trainer.story() == trainer.story("unbroken")
+    assert trainer.metrics() == trainer.metrics("unbroken")
     best = max(trainer.log(), key=lambda line: line["top_1"])
     assert trainer.scores(tiny_with(trainer.weights(file="best_weights.pt")))[2] == pytest.approx(
         best["val_loss"], 1e-4
@@ -153,7 +153,7 @@ def test_training_without_validation(trainer):
     assert_identical(trainer.weights(), trainer.weights("validated"))
     trainer.interrupt(2, data__val_dataset="none", logging__run_name="later")
     trainer.run(logging__run_name="later")
-    assert trainer.story("later") == trainer.story("validated")
+    assert trainer.metrics("later") == trainer.metrics("validated")
 
 
 def test_the_floor_holds_for_the_step_schedule(trainer):
@@ -173,7 +173,7 @@ def test_the_floor_holds_for_the_step_schedule(trainer):
         ({"augmentation.repeats": 3, "data.in_memory": 0}, "--data.order=random"),
     ],
 )
-def test_mistakes_are_explained(trainer, changes, expected):
+def test_bad_input_is_explained(trainer, changes, expected):
     assert expected in trainer.refusal(**changes)
 
 

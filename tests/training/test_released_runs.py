@@ -29,7 +29,7 @@ def test_it_continues(trainer, name, channels_last, tolerance):
     result = cli("train", "--config-file", config, *places, f"--training.channels_last={channels_last}")
     assert result.status == 0 and "Resuming at epoch 1, step 2" in result.out, result
     torch.testing.assert_close(trainer.weights(), trainer.weights("unbroken"), rtol=0, atol=tolerance)
-    assert trainer.story() == [pytest.approx(line, abs=tolerance) for line in trainer.story("unbroken")]
+    assert trainer.metrics() == [pytest.approx(line, abs=tolerance) for line in trainer.metrics("unbroken")]
     before, after = (
         torch.load(run / "checkpoint.pt", weights_only=True) for run in (RUNS / name / "stopped", config.parent)
     )

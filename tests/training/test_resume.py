@@ -34,7 +34,7 @@ def test_stopping_after_every_single_step_changes_nothing(trainer):
         assert f"Stopped by SIGTERM at epoch {step // STEPS}, step {step % STEPS + 1}." in stopped.out
         (trainer.folder.parent / "struck-SIGTERM-1").unlink()
     trainer.run(**DEMANDING)
-    assert trainer.story() == trainer.story("unbroken")
+    assert trainer.metrics() == trainer.metrics("unbroken")
     for file in ("final_weights.pt", "best_weights.pt"):
         assert_identical(trainer.weights(file=file), trainer.weights("unbroken", file))
 
@@ -48,7 +48,7 @@ def test_a_killed_process_resumes_from_its_periodic_checkpoint(trainer):
     assert "Resuming at epoch 1, step 2" in trainer.run(**settings).out
     trainer.run(**settings, logging__run_name="unbroken")
     assert_identical(trainer.weights(), trainer.weights("unbroken"))
-    assert trainer.story() == trainer.story("unbroken")
+    assert trainer.metrics() == trainer.metrics("unbroken")
 
 
 def test_a_signal_during_validation_loses_no_training(trainer, monkeypatch):
@@ -59,7 +59,7 @@ def test_a_signal_during_validation_loses_no_training(trainer, monkeypatch):
         assert "Stopped by SIGTERM at epoch 0, step 4" in trainer.attempt().out
     assert trainer.log() == []
     trainer.run()
-    assert trainer.story() == trainer.story("unbroken")
+    assert trainer.metrics() == trainer.metrics("unbroken")
 
 
 def test_the_seed_matters(trainer):
@@ -87,13 +87,13 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(trainer, damage):
     assert "Resuming at epoch 2, step 0" in result.out
     assert ("checkpoint.pt is damaged" in result.err) == (damage is not os.unlink)
     assert_identical(trainer.weights(), trainer.weights("unbroken"))
-    assert trainer.story() == trainer.story("unbroken")
+    assert trainer.metrics() == trainer.metrics("unbroken")
     assert trainer.weights(file="checkpoint_previous.pt")["state"]["epoch"] == 2
 
 
 def test_a_run_is_never_silently_begun_again(trainer):
     trainer.run()
-    story, weights, folder = trainer.story(), trainer.weights(), trainer.folder / "run"
+    metrics, weights, folder = trainer.metrics(), trainer.weights(), trainer.folder / "run"
     assert "epoch 0:" not in trainer.run().out
     assert "would overwrite" in trainer.refusal(training__eval_only=1, model__weights=folder / "final_weights.pt")
     torch.save(trainer.weights(file="checkpoint.pt") | {"version": 3}, folder / "checkpoint.pt")
@@ -104,11 +104,11 @@ def test_a_run_is_never_silently_begun_again(trainer):
     for path in folder.glob("checkpoint*"):
         path.unlink()
     assert "finished run" in trainer.refusal()
-    assert trainer.story() == story
+    assert trainer.metrics() == metrics
     assert_identical(trainer.weights(), weights)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(trainer):
+def test_a_full_disk_leaves_the_last_checkpoint_intact(trainer):
     trainer.interrupt(2)
     (trainer.folder / "run" / ".checkpoint.pt.partial").symlink_to("/dev/full")
     assert "checkpoint.pt could not be written (No space left on device)" in trainer.refusal()
@@ -150,7 +150,7 @@ def test_the_data_may_move_but_not_change(trainer, tmp_path):
 
 
 def test_two_processes_cannot_train_in_one_folder(trainer, monkeypatch):
-    monkeypatch.setattr("ffcv_pipeline.training.run_folder._SECONDS_TO_WAIT_FOR_LOCK", 0)
+    monkeypatch.setattr("ffcv_pipeline.training.run.folder._SECONDS_TO_WAIT_FOR_LOCK", 0)
     trainer.interrupt(2)
     with (trainer.folder / "run" / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -56,7 +56,7 @@ def test_log_level_0_validates_only_at_the_end(trainer):
 
 
 def test_a_run_without_the_extras_says_how_to_get_the_plot(trainer, monkeypatch):
-    monkeypatch.setattr("ffcv_pipeline.training.log.find_spec", lambda name: None)
+    monkeypatch.setattr("ffcv_pipeline.training.run.log.find_spec", lambda name: None)
     assert trainer.run().out.count("pip install 'matplotlib>=") == 1
     assert not (trainer.folder / "run" / "tensorboard").exists()
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from ffcv_pipeline.errors import ConfigError
-from ffcv_pipeline.training import ranks, slurm
 from ffcv_pipeline.training.config import Config
+from ffcv_pipeline.training.distributed import ranks, slurm
 from tests.training.helpers import ROOT, free_port, started
 
 
@@ -45,7 +45,7 @@ def test_the_tasks_of_a_sweep_are_not_joined(environment):
     def meet(rank):
         config = Config.model_validate({"lr": {"lr": 0.1 + rank}})
         with pytest.raises(ConfigError, match=r"lr\.lr is 0\.1 in task 0 and 1\.1 in task 1.*env -u"):
-            slurm.meet_tasks(config, rank, 2)
+            slurm.rendezvous(config, rank, 2)
 
     environment.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
     with ThreadPoolExecutor() as pool:

@@ -8,10 +8,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ffcv_pipeline.training import graphs, reports
-from ffcv_pipeline.training.gradients import Accumulator
-from ffcv_pipeline.training.learner import Learner
-from ffcv_pipeline.training.optimizers import LossScale
+from ffcv_pipeline.training.step import graphs, reports
+from ffcv_pipeline.training.step.gradients import Accumulator
+from ffcv_pipeline.training.step.learner import Learner
+from ffcv_pipeline.training.step.optimizers import LossScale
 from tests.cuda.host import run_layers_on_host, watch_launches
 from tests.cuda.resnets import small_resnet
 from tests.training import steps
@@ -81,7 +81,7 @@ def test_a_read_would_be_noticed(read):
 )
 def test_no_step_of_a_run_reads_a_value_back(trainer, monkeypatch, optimizer, precision, mixup):
     """All is forbidden from the start of an epoch's first step until its third is queued, when the first is read."""
-    monkeypatch.setitem(reports.STEPS_LATE, "cpu", 2)
+    monkeypatch.setitem(reports.REPORT_DELAY, "cpu", 2)
     step, read, forbidden, steps_at_reads, numbers = Learner.step, reports.Reports._read, contextlib.ExitStack(), [], []
 
     def watched_step(self, *arguments):
@@ -113,7 +113,7 @@ def test_no_step_of_a_run_reads_a_value_back(trainer, monkeypatch, optimizer, pr
     assert steps_at_reads == [3, 4, 5, 6, 6, 6]
 
 
-def test_nor_do_the_fused_layers_and_they_learn_as_torchs_do(monkeypatch):
+def test_fused_layers_read_no_value_back_and_learn_as_torchs_do(monkeypatch):
     model = small_resnet(run_layers_on_host(monkeypatch))
     batches, launched, changes = steps.micro_batches(1)[:2], watch_launches(monkeypatch), []
     for settings in ({"precision": "float32"}, {"precision": "bfloat16"}):

@@ -1,0 +1,1 @@
+"""Starting ranks, communicating between them, and stopping them together."""

@@ -1,0 +1,1 @@
+"""Using trained weights: validation, the `eval` command and ONNX export."""

@@ -1,0 +1,1 @@
+"""Building a classifier, loading its starting weights, and describing it in `model.json`."""

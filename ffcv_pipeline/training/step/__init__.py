@@ -1,0 +1,1 @@
+"""One optimisation step: gradients, optimisers, CUDA graphs and the weights' moving average."""
