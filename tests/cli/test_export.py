@@ -65,7 +65,7 @@ def test_a_model_that_differs_from_torch_is_not_written(trainer, tmp_path, monke
     assert not list(tmp_path.iterdir())
 
 
-def test_mistakes_are_explained(trainer, tmp_path, monkeypatch):
+def test_bad_input_is_explained(trainer, tmp_path, monkeypatch):
     run, output = trainer.folder / "run", tmp_path / "model.onnx"
     assert f"such as {run}" in cli("export", trainer.folder, output).err
     assert "ends in .onnx" in cli("export", run, run / "final_weights.pt").err

@@ -1,12 +1,7 @@
-import subprocess
-import sys
-
 import numpy as np
 from PIL import Image
 
-
-def command(*arguments):
-    return subprocess.run([sys.executable, "-m", "ffcv_pipeline", *map(str, arguments)], capture_output=True, text=True)
+from tests.training.helpers import cli
 
 
 def test_each_sample_stands_over_its_own_class_name(tmp_path):
@@ -14,8 +9,8 @@ def test_each_sample_stands_over_its_own_class_name(tmp_path):
         (tmp_path / "train" / name).mkdir(parents=True)
         for number in range(4):
             Image.new("RGB", (50, 40), colour).save(tmp_path / "train" / name / f"{number}.png")
-    assert command("write", tmp_path, tmp_path / "f.ffcv", "--split", "train").returncode == 0
-    assert command("preview", tmp_path / "f.ffcv", "-o", tmp_path / "grid.png").returncode == 0
+    assert cli("write", tmp_path, tmp_path / "f.ffcv", "--split", "train").status == 0
+    assert cli("preview", tmp_path / "f.ffcv", "-o", tmp_path / "grid.png").status == 0
 
     cells = (
         np.asarray(Image.open(tmp_path / "grid.png")).reshape(2, 180, 4, 164, 3).swapaxes(1, 2).reshape(8, 180, 164, 3)
@@ -26,5 +21,5 @@ def test_each_sample_stands_over_its_own_class_name(tmp_path):
 
 
 def test_a_name_that_is_no_picture(image_file, tmp_path):
-    done = command("preview", image_file, "-o", tmp_path / "grid.txt")
-    assert done.returncode == 1 and ".png" in done.stderr and "Traceback" not in done.stderr
+    done = cli("preview", image_file, "-o", tmp_path / "grid.txt")
+    assert done.status == 1 and ".png" in done.err and "Traceback" not in done.err

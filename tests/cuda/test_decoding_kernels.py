@@ -50,7 +50,7 @@ def sanitizer(sanitized_program, monkeypatch):
         yield torch.device("cpu")
 
 
-@pytest.fixture(params=["sanitizer", REAL])
+@pytest.fixture(params=[pytest.param("sanitizer", marks=pytest.mark.slow), REAL])
 def watched_device(request):
     return real_device(request) if request.param == "real" else request.getfixturevalue("sanitizer")
 
@@ -235,6 +235,7 @@ def test_damaged_bytes_stay_in_bounds_and_are_judged_as_on_the_cpu(watched_devic
     assert min(outcomes[True, True], outcomes[True, False], outcomes[False, True]) > 15, outcomes
 
 
+@pytest.mark.slow
 def test_the_sanitizer_sees_a_read_past_the_block(sanitizer):
     jpeg = encode(noise(16, 16), 100)
     with pytest.raises(sanitized.OutOfBounds, match="heap-buffer-overflow"):

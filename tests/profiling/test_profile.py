@@ -98,7 +98,7 @@ def test_the_loader_is_left_as_it_was(image_file, capsys):
         profile(augmenting(image_file, indices=[]))
 
 
-def test_the_cli("profile", image_file, tmp_path):
+def test_the_command(image_file, tmp_path):
     options = "--resolution", 32, "--batch-size", 64, "--workers", 1, "--model", "resnet18", "--seconds", 0.1
     done = cli("profile", image_file, *options, "--json", "--plot", tmp_path / "out.png")
     report = json.loads(done.out)

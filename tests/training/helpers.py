@@ -20,6 +20,7 @@ from ffcv_pipeline.cli import main
 from ffcv_pipeline.fields import IntField, RGBImageField
 from ffcv_pipeline.presets import imagenet_loader
 from ffcv_pipeline.writer import DatasetWriter
+from tests.support.processes import Python
 from tests.training import tiny
 
 ROOT = Path(__file__).parents[2]
@@ -157,7 +158,7 @@ def torchrun(port: int, *options: str, is_host: bool = True) -> list[str]:
 
 
 @contextlib.contextmanager
-def started(command: list[str], environment: dict[str, str] | None = None) -> Iterator[subprocess.Popen]:
+def started(command: list[str], environment: dict[str, str] | None = None) -> Iterator[Any]:
     """A process with its two streams merged. It and its descendants are gone afterwards, whatever happens."""
     fixed = {
         "CUDA_VISIBLE_DEVICES": "",
@@ -166,8 +167,12 @@ def started(command: list[str], environment: dict[str, str] | None = None) -> It
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
     environment = os.environ | fixed | (environment or {})
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes) as process:
+    if command[0] == sys.executable:
+        process = Python(*command[1:], cwd=ROOT, env=environment, merge_streams=True)
+    else:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        process = subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes)
+    with process:
         try:
             yield process
         finally:
@@ -175,6 +180,15 @@ def started(command: list[str], environment: dict[str, str] | None = None) -> It
                 for member in [*psutil.Process(process.pid).children(recursive=True), process]:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         member.kill()
+
+
+def finish_as_ranks(command: list[str], count: int, environment: dict[str, str]) -> tuple[int, str]:
+    """Run it with the variables that torchrun gives each rank. Returns the worst status, and all the output."""
+    group = environment | {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    with contextlib.ExitStack() as stack:
+        ranks = [stack.enter_context(started(command, group | {"RANK": str(rank)})) for rank in range(count)]
+        output = "".join(rank.communicate()[0] for rank in ranks)
+    return max((rank.returncode for rank in ranks), key=abs), output
 
 
 def finish(command: list[str], environment: dict[str, str] | None = None) -> tuple[int, str]:

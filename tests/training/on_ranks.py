@@ -1,4 +1,4 @@
-"""Checks that need several ranks, in processes forked from one, since each would spend seconds importing torch.
+"""Checks that need several ranks, in processes forked from one, so that the package is imported once.
 
 python -m tests.training.on_ranks DATA FOLDER
 """

@@ -13,7 +13,7 @@ import torch
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.training import train
 from tests.training import tiny
-from tests.training.helpers import SETTINGS, assert_identical, cli, finish, free_port, torchrun
+from tests.training.helpers import SETTINGS, assert_identical, cli, finish, finish_as_ranks
 
 
 @pytest.fixture
@@ -70,6 +70,7 @@ def test_bad_input_is_explained(config, arguments, expected):
 # As in a notebook, the class and the callback exist only in __main__, and there is no guard around the call.
 SCRIPT = """
 import json, os, sys, torch
+sys.modules.update(matplotlib=None, tensorboard=None)
 from ffcv_pipeline.training import train
 from tests.training.own_models import Awkward
 
@@ -92,19 +93,21 @@ print("Checked")
 """
 
 
-@pytest.mark.parametrize("launcher", ["train", "torchrun"])
+@pytest.mark.parametrize("launcher", ["train", "external"])
 def test_a_model_and_a_callback_on_two_ranks(trainer, config, tmp_path, launcher):
     config |= {"training.epochs": 2, "training.ema_decay": 0.5, "training.optimizer": "lamb", "lr.lr": 0.01}
     config |= {"training.distributed": 1, "dist.world_size": 2, "dist.port": 0}
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules.update(matplotlib=None, tensorboard=None)")
-    start = [sys.executable] if launcher == "train" else torchrun(free_port(), "--nproc-per-node=2")
     scoring = str(trainer.val_file), "--arch=tests.training.own_models:Awkward"
-    command = [*start, str(tmp_path / "script.py"), json.dumps(config, default=str), *scoring]
-    status, output = finish(command, {"PYTHONPATH": f"{tmp_path}:{os.getcwd()}"})
+    command = [sys.executable, str(tmp_path / "script.py"), json.dumps(config, default=str), *scoring]
+    if launcher == "train":
+        status, output = finish(command, {"PYTHONPATH": f"{tmp_path}:{os.getcwd()}"})
+    else:
+        status, output = finish_as_ranks(command, 2, {"PYTHONPATH": os.getcwd()})
     assert status == 0 and output.count("Checked") == (1 if launcher == "train" else 2), output
     assert "on 2 CPU ranks" in output
-    if launcher == "torchrun":  # Its ranks have also run `eval`.
+    if launcher == "external":  # Its ranks have also run `eval`.
         run = trainer.folder / "run"
         one = json.loads(cli("eval", run, *scoring, "--json", "--predictions", run / "one.csv").out)
         two, logged = json.loads((run / "two.json").read_text()), trainer.log()[-1]
