@@ -115,7 +115,7 @@ def build_train_loader(
         transforms=list(transforms_for(config.augmentation, normalisation(config)["mean"])),
         mixup_alpha=config.augmentation.mixup_alpha,
         cutmix_alpha=config.augmentation.cutmix_alpha,
-        num_classes=num_classes,
+        num_classes=num_classes if config.augmentation.mixup_alpha or config.augmentation.cutmix_alpha else None,
         **order,
         **_common_arguments(config, ranks, dtype),
     )

@@ -26,6 +26,8 @@ from tests.training import tiny
 ROOT = Path(__file__).parents[2]
 CLASSES = ["red", "green", "blue", "yellow", "cyan", "magenta"]
 _COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [0, 1, 1], [1, 0, 1]])
+FORKING = [sys.executable, "-m", "tests.training.forking"]
+TINY_COMMAND = [*FORKING, "tests.training.tiny"]
 STEPS = 4  # An epoch of 50 images has four steps of 12, and drops two.
 SETTINGS = {
     "model.arch": "tiny",
@@ -154,7 +156,7 @@ def torchrun(port: int, *options: str, is_host: bool = True) -> list[str]:
     """The start of a command that runs torchrun, on loopback."""
     timing = f"is_host={int(is_host)},last_call_timeout=8,keep_alive_interval=1,keep_alive_max_attempt=6"
     rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=7", f"--rdzv-conf={timing}"]
-    return [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1", *rendezvous, *options]
+    return [*FORKING, "torch.distributed.run", "--local-addr=127.0.0.1", *rendezvous, *options]
 
 
 @contextlib.contextmanager

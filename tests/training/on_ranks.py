@@ -17,6 +17,7 @@ import torch
 import torch._dynamo  # Optimisers import it at first use.
 import torch.distributed as dist
 
+from ffcv_pipeline.cuda import layers
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.training import loop
 from ffcv_pipeline.training.config.files import load_config
@@ -25,7 +26,7 @@ from ffcv_pipeline.training.distributed.ranks import Ranks
 from ffcv_pipeline.training.distributed.stopping import Stopped
 from ffcv_pipeline.training.step import reports
 from ffcv_pipeline.training.step import training_step as step_module
-from tests.cuda.host import COMPILER, run_layers_on_host
+from tests.cuda.host import COMPILER, compile_for_host, run_layers_on_host
 from tests.cuda.resnets import small_resnet
 from tests.training import steps
 from tests.training.helpers import Trainer, assert_identical
@@ -109,6 +110,8 @@ def as_rank(rank, count, check, trainer):
 
 
 if __name__ == "__main__":
+    for kernels in layers.KERNELS.values() if COMPILER else ():  # Once, for all ranks.
+        compile_for_host(kernels.source, kernels.options, None)
     for count, check in ((2, on_two_ranks), (3, on_three_ranks)):
         arguments = count, check, Trainer(*map(Path, sys.argv[1:]))
         torch.multiprocessing.start_processes(as_rank, arguments, count, start_method="fork")

@@ -106,9 +106,10 @@ def test_the_dry_run_is_itself_a_config(tmp_path):
         FFCV_STYLE.encode(),
         FFCV_STYLE.replace("\n", "\r\n").encode("utf-8-sig"),
         FFCV_STYLE.encode("utf-16"),
+        FFCV_STYLE.encode("utf-16-le"),
         FFCV_STYLE.encode("utf-32"),
     ],
-    ids=["plain", "bom-crlf", "utf-16", "utf-32"],
+    ids=["plain", "bom-crlf", "utf-16", "utf-16-unmarked", "utf-32"],
 )
 def test_ffcv_files_run_unchanged_however_they_were_saved(content, tmp_path):
     (tmp_path / "theirs.yaml").write_bytes(content)
@@ -130,12 +131,11 @@ def test_ffcv_files_run_unchanged_however_they_were_saved(content, tmp_path):
         (b"training:\n  epochs:3\n", "line 2: expected `key: value`"),
         (b"training:\n  epochs: 3\n    seed: 1\n", "line 3: this is not valid YAML"),
         (b"lr:\n  lr: 1,7\n", "line 2: lr.lr is '1,7', but should be a valid number"),
-        (b"lr:\n  lr: 1 # caf\xe9\n", "line 2: this is not UTF-8"),
+        (b"lr:\n  lr: 1 # caf\xe9\n", "line 2: the byte 0xe9 is not valid UTF-8"),
         (b"lr:\n  lr: \x00\n", "line 2: this is not valid YAML"),
         (b"lr:\n\tlr: 1\n", "line 2: YAML allows no tab or no-break space"),
         (b"lr:\n  lr:\t1\n", "line 2: YAML allows no tab or no-break space"),
         ("lr:\n\xa0\xa0lr: 1\n".encode(), "line 2: YAML allows no tab or no-break space"),
-        ("lr:\n  lr: 1\n".encode("utf-16-le"), "line 1: this is not valid YAML"),
         (b"- 1\n", "line 1: expected `key: value`"),
         (b"# nothing\n", "sets nothing"),
         (b"extends: rn50_16_epoch\n", "The nearest recipe is rn50_16_epochs"),

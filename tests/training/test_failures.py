@@ -18,35 +18,36 @@ from ffcv_pipeline.training.distributed.stopping import Stopped, StopRequest, ha
 from ffcv_pipeline.training.run import checkpoints
 from ffcv_pipeline.training.run.log import Log, make_line
 from tests.support.limits import limited, short_of_address_space
-from tests.training.helpers import ROOT
+from tests.training.helpers import started
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it relies on Linux's limits and devices")
-ALONE = ("tests.training.tiny", {})
-LAUNCHED = ("ffcv_pipeline", {"model__arch": "shufflenet_v2_x0_5", "training__distributed": 1, "dist__world_size": 2})
+ON_TERMINAL = """
+import os, signal, sys
+from tests.training import forking
+
+terminal = os.open(sys.argv.pop(1), os.O_RDWR | os.O_NOCTTY)
+for descriptor in range(3):
+    os.dup2(terminal, descriptor)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+forking.main()
+"""
 
 
-@pytest.mark.parametrize(("module", "settings"), [ALONE, LAUNCHED], ids=["alone", "launched"])
-def test_the_terminal_closes(trainer, module, settings):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_terminal_closes(trainer, ranks):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", module, *trainer.arguments(**settings, training__epochs=10**5, dist__port=0)]
-    environment = os.environ | {"TERM": "xterm", "CUDA_VISIBLE_DEVICES": ""}
-    hangup = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
-    process = psutil.Popen(command, cwd=ROOT, env=environment, stdin=theirs, stdout=theirs, stderr=theirs)
-    signal.signal(signal.SIGHUP, hangup)
-    os.close(theirs)
-    family = [process]
-    try:
+    arguments = trainer.arguments(training__epochs=10**5, training__distributed=1, dist__world_size=ranks, dist__port=0)
+    command = [sys.executable, "-c", ON_TERMINAL, os.ttyname(theirs), "tests.training.tiny", *arguments]
+    with started(command, {"TERM": "xterm"}) as process:
         seen = b""
         while b"top-1" not in seen:
             seen += os.read(ours, 4096)
-        family += process.children(recursive=True)
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.close(theirs)
         os.close(ours)
         process.send_signal(signal.SIGHUP)
         assert process.wait(120) == 129
-        assert not any(member.is_running() for member in family)
-    finally:
-        for member in filter(psutil.Process.is_running, family):
-            member.kill()
+        assert not any(child.is_running() for child in children)
     state = trainer.weights(file="checkpoint.pt")["state"]
     assert state["step"] > 0  # Only a stop saves in mid-epoch.
     assert len(state["log"]) == len(trainer.log())

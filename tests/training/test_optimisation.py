@@ -180,6 +180,7 @@ def test_weights_that_overflow_in_the_last_step_are_not_saved(trainer):
     assert not list((trainer.folder / "run").glob("*.pt"))
 
 
+@pytest.mark.slow
 def test_compiled_training_matches_eager_training(trainer):
     settings = {"model__arch": "tiny_plain", "training__epochs": 2}
     trainer.run(**settings, logging__run_name="eager", training__channels_last=0)

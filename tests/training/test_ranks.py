@@ -12,6 +12,7 @@ import torch
 
 from tests.training.helpers import (
     ROOT,
+    TINY_COMMAND,
     assert_identical,
     finish,
     free_port,
@@ -22,9 +23,7 @@ from tests.training.helpers import (
 )
 
 TINY = ["-m", "tests.training.tiny"]
-COMMAND = [sys.executable, "-m", "ffcv_pipeline"]
-# The ranks that the trainer starts itself know only torchvision's models.
-SELF_LAUNCHED = {"model__arch": "shufflenet_v2_x0_5", "training__distributed": 1, "dist__world_size": 2}
+SELF_LAUNCHED = {"training__distributed": 1, "dist__world_size": 2}
 
 
 @pytest.mark.slow
@@ -68,13 +67,13 @@ def test_the_trainer_starts_its_ranks_and_sigterm_to_one_stops_all_at_one_step(t
     settings = SELF_LAUNCHED | {"training__epochs": 1000, "training__global_batch_size": 12}
     with socket.create_server(("127.0.0.1", 0)) as taken:
         arguments = trainer.arguments(**settings, dist__address="127.0.0.1", dist__port=taken.getsockname()[1])
-        with started([*COMMAND, *arguments]) as launcher:
+        with started([*TINY_COMMAND, *arguments]) as launcher:
             output = read_until(launcher, "epoch 0:")
-            ranks = {child.environ().get("RANK"): child for child in psutil.Process(launcher.pid).children()}
-            ranks["1"].send_signal(signal.SIGTERM)
+            ranks = sorted(psutil.Process(launcher.pid).children(), key=lambda rank: (rank.create_time(), rank.pid))
+            ranks[1].send_signal(signal.SIGTERM)
             output += launcher.stdout.read()
             assert launcher.wait() == 143, output
-    assert not ranks["0"].is_running() and not ranks["1"].is_running()
+    assert not ranks[0].is_running() and not ranks[1].is_running()
     assert output.count("on 2 CPU ranks") == 1 and "Traceback" not in output, output
     [(epoch, step)] = re.findall(r"Stopped by SIGTERM at epoch (\d+), step (\d+)", output)
     state = trainer.weights(file="checkpoint.pt")["state"]
@@ -82,7 +81,9 @@ def test_the_trainer_starts_its_ranks_and_sigterm_to_one_stops_all_at_one_step(t
 
 
 def test_an_error_in_the_ranks_is_printed_once_without_a_traceback(trainer):
-    status, output = finish([*COMMAND, *trainer.arguments(**SELF_LAUNCHED, dist__port=0, model__weights="absent.pt")])
+    status, output = finish(
+        [*TINY_COMMAND, *trainer.arguments(**SELF_LAUNCHED, dist__port=0, model__weights="absent.pt")]
+    )
     assert (status, output) == (1, "error: There is no file of weights at absent.pt. Check the path.\n")
 
 
@@ -105,7 +106,7 @@ def test_the_slurm_script_stages_saves_requeues_and_resumes(trainer, tmp_path):
         "scancel": f'kill -TERM "$(cat "{tmp_path}/task")"',
         "scontrol": 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "scontrol $*"; fi',
         "torchrun": 'set -- "${@/#ffcv_pipeline/tests.training.tiny}"; '
-        f'exec "{sys.executable}" -m torch.distributed.run "$@"',
+        f'exec "{sys.executable}" -m tests.training.forking torch.distributed.run "$@"',
     }
     (tmp_path / "bin").mkdir()
     for name, body in stand_ins.items():

@@ -3,12 +3,11 @@
 import fcntl
 import os
 import shutil
-import sys
 
 import pytest
 import torch
 
-from tests.training.helpers import STEPS, assert_identical, finish, write_colours
+from tests.training.helpers import STEPS, TINY_COMMAND, assert_identical, finish, write_colours
 
 # Everything that has state: the optimiser, the loss scale, plateaus, dropout, batch norm and the resolution.
 DEMANDING = {
@@ -41,7 +40,7 @@ def test_stopping_after_every_single_step_changes_nothing(trainer):
 
 def test_a_killed_process_resumes_from_its_periodic_checkpoint(trainer):
     settings = {"training__checkpoint_every": 3, "training__batch_size": 6, "training__global_batch_size": 12}
-    command = [sys.executable, "-m", "tests.training.tiny", *trainer.arguments(**settings)]
+    command = [*TINY_COMMAND, *trainer.arguments(**settings)]
     assert finish(command, trainer.fault(16, "SIGKILL"))[0] == -9  # In the middle of the eighth step.
     with (trainer.folder / "run" / "log").open("a") as log:
         log.write('{"timestamp": 17')

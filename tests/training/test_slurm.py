@@ -13,7 +13,7 @@ import torch
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.training.config import Config
 from ffcv_pipeline.training.distributed import ranks, slurm
-from tests.training.helpers import ROOT, free_port, started
+from tests.training.helpers import ROOT, TINY_COMMAND, free_port, started
 
 
 def task(number, count=2, **changes):
@@ -30,7 +30,7 @@ def environment():
 
 def test_two_tasks_are_one_run_of_two_ranks(trainer):
     settings = {"model__arch": "tiny_plain", "training__global_batch_size": 12}
-    command = [sys.executable, "-m", "tests.training.tiny", *trainer.arguments(**settings, logging__run_name="none")]
+    command = [*TINY_COMMAND, *trainer.arguments(**settings, logging__run_name="none")]
     port = {"MASTER_PORT": str(free_port())}
     with started(command, task(0) | port) as first, started(command, task(1) | port) as second:
         outputs = first.communicate()[0], second.communicate()[0]

@@ -5,7 +5,6 @@ keeps its name, whatever YAML would have made of them, and a file and the comman
 (pydantic-settings would read that name as 7, keep the last of two equal keys, and split `train-{0,1}.ffcv` in two.)
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 import yaml
 from pydantic import ValidationError
 
-from ..._utils.text import without_credentials
+from ..._utils.text import decode_text, without_credentials
 from ...errors import ConfigError
 from ..messages import nearest, warn
 from . import arguments as model_arguments
@@ -26,7 +25,7 @@ _DATASET_KEYS = ("data.train_dataset", "data.val_dataset")
 _PATH_KEYS = (*_DATASET_KEYS, "data.cache_dir", "logging.folder", "model.weights")
 _NUMBERS_KEYS = ("data.mean", "data.std", "augmentation.crop_scale")
 _ARGUMENTS = "model.arguments"
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 # Inside the package once installed, and beside it in a checkout.
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
@@ -142,11 +141,7 @@ def _parse(path: Path) -> list[yaml.Node]:
         data = file.read(2**20 + 1)
     if len(data) > 2**20:
         raise ConfigError(f"{path} is too large to be a config. --config-file takes a YAML file or a recipe's name.")
-    try:
-        text = data.decode(json.detect_encoding(data))  # YAML allows the same encodings as JSON.
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    text = decode_text(data, path, error_type=ConfigError, advice="Save it as UTF-8.")
     if found := re.search(r"^ *([\w.]+:)?[\t\N{NO-BREAK SPACE}]", text, re.MULTILINE):  # As pasted from a web page.
         line = text.count("\n", 0, found.end()) + 1
         raise ConfigError(f"{path}, line {line}: YAML allows no tab or no-break space here. Use plain spaces.")
