@@ -16,12 +16,12 @@ from ..cuda import default_device
 from ..errors import ConfigError
 from ..fields import RGBImageField
 from ..fields.decoders import RandomResizedCropRGBImageDecoder
-from ..storage.names import Names
 from ..inspection.summary import describe_field
 from ..loader import Loader, OrderOption
 from ..loader.spec import LoaderSpec
 from ..presets import IMAGENET_MEAN, IMAGENET_STD
 from ..reader import Reader
+from ..storage.names import Names
 from ..transforms import NormalizeImage, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 from . import rates
 from .model import model_rate, prepare_model
