@@ -15,7 +15,7 @@ WORKERS = 2
 _OUR_WRITER = f"""
 import sys, time
 from pathlib import Path
-import ffcv_pipeline.sources.conversion, ffcv_pipeline.sources.discovery
+import ffcv_pipeline.convert.conversion, ffcv_pipeline.sources.samples
 from ffcv_pipeline.cli.write import command
 
 root, split, output, share = sys.argv[1:]

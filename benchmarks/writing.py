@@ -12,12 +12,10 @@ from benchmarks.rounds import COMPARISON, alternate, compare, header, row, sprea
 _CPU_SECONDS = f"""
 import os, sys, time
 from pathlib import Path
-from ffcv_pipeline.sources.conversion import Conversion, Settings
-from ffcv_pipeline.sources.discovery import discover
-from ffcv_pipeline.sources.selection import select
+from ffcv_pipeline.sources.samples import open_source
 
-selection = select(discover(Path(sys.argv[1]), "train"), None, None, {WORKERS})
-conversion = Conversion(selection, Settings("train", 500, 0.5, 90, 0, True, False), sys.argv[2])
+samples = open_source(Path(sys.argv[1]), {WORKERS}, split="train")
+conversion = Conversion(samples, Settings(500, 0.5, 90, 0, True, False), sys.argv[2])
 marks = []
 conversion.run({WORKERS}, lambda line: marks.append(time.process_time()))
 print(time.process_time() - marks[0], os.times().children_user + os.times().children_system)

@@ -29,3 +29,7 @@ class ResourceError(Error, OSError):
 
 class MissingExtraError(Error, ImportError):
     """A feature needs an optional dependency."""
+
+
+class SampleError(Exception):
+    """One sample is unusable. The text finishes "Cannot write sample 7: ...", and the caller raises an `Error`."""

@@ -138,17 +138,16 @@ def test_a_fresh_checkout_is_set_up_once(tmp_path, imagenet, bare_path):
     assert len(Reader(tmp_path / "data/train_500_1_90.ffcv")) == len(TRAIN)
 
 
-@pytest.mark.parametrize("page", ["converting.md", "converting-at-scale.md", "sources.md"])
-def test_the_commands_in_the_docs(tmp_path, imagenet, page):
-    text = (CHECKOUT / "docs" / page).read_text()
+def test_the_commands_in_the_docs(tmp_path, imagenet):
+    text = (CHECKOUT / "docs/converting.md").read_text()
     blocks = re.findall(r"```bash\n(.*?)```", text, re.DOTALL)
     assert blocks
-    if page == "sources.md":
-        put(tmp_path / "pets/photos.csv", re.search(r"```text\n(.*?)```", text, re.DOTALL)[1])
-        for name in ("cats/1.jpg", "dogs/7.jpg"):
-            put(tmp_path / "pets" / name, layouts.image_bytes(0, 0))
-        annotated.coco(tmp_path / "coco")
-        annotated.voc(tmp_path / "VOC2012")
+    layouts.class_folders(tmp_path / "photos")
+    put(tmp_path / "pets/photos.csv", re.search(r"```text\n(.*?)```", text, re.DOTALL)[1])
+    for name in ("cats/1.jpg", "dogs/7.jpg"):
+        put(tmp_path / "pets" / name, layouts.image_bytes(0, 0))
+    annotated.coco(tmp_path / "coco")
+    annotated.voc(tmp_path / "VOC2012")
     shutil.copy(SCRIPT, tmp_path)
     put(tmp_path / "classes.txt", "\n".join(WNIDS[:3]))
     commands = "".join(blocks).replace("/path/to/imagenet", f'"{imagenet}"')

@@ -19,6 +19,10 @@ def remark(change: str) -> None:
         collected.add(change)
 
 
+def is_collecting() -> bool:
+    return _collected.get() is not None
+
+
 @contextlib.contextmanager
 def collecting() -> Iterator[set[str]]:
     collected: set[str] = set()

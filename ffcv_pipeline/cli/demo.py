@@ -32,8 +32,8 @@ def command(
 
     Any --section.key=value goes on to `train`.
     """
-    from ..sources.sample import CLASSES, generate
     from ..training.config.files import RECIPES, load_config
+    from .sample_images import CLASSES, generate
 
     recipe = str(RECIPES / "demo.yaml")
     load_config([recipe], context.args)  # Refuses a mistake now, not three steps later.

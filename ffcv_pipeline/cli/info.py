@@ -31,7 +31,7 @@ def command(
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     from rich.filesize import decimal
 
-    from ..sources.names import some
+    from .._utils.text import format_list
 
     files = summary["files"]
     if len(files) > 1:
@@ -45,7 +45,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, field in summary["fields"].items():
         yield f"field {name}", ", ".join([field["type"], *_details(field)])
     if summary["class_names"] is not None:
-        yield "classes", f"{summary['num_classes']:,}: {some(summary['class_names'])}"
+        yield "classes", f"{summary['num_classes']:,}: {format_list(summary['class_names'])}"
     if summary["settings"]:
         yield "settings", ", ".join(_flattened(summary["settings"]))
     checked = sum(file["checksums"] for file in files)

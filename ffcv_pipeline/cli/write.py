@@ -11,8 +11,8 @@ import typer
 
 from .._utils.limits import memory_limit
 from ..errors import ConfigError, WriteError
-from ..sources.containers import is_container
-from ..sources.names import is_image, split_name
+from ..sources.names import ARCHIVES, is_image
+from ..sources.registry import FORMATS
 from .common import counted, say
 
 _COLUMNS, _ANNOTATIONS = "Tables, Parquet and WebDataset", "Masks and COCO"
@@ -21,7 +21,7 @@ _COLUMNS, _ANNOTATIONS = "Tables, Parquet and WebDataset", "Masks and COCO"
 def _split(value: str | None) -> str | None:
     if value is not None and not re.fullmatch(r"\w[\w.+ -]*", value):
         raise typer.BadParameter(f"{value!r} is not the name of a split, such as train, val or test.")
-    return value and split_name(value)
+    return value
 
 
 def _shard(value: str | None) -> str | None:
@@ -54,7 +54,8 @@ def _check_output(source: Path, name: str) -> None:
     hint = " To convert several files, give their folder as SOURCE and then the file to write."
     check_output(name, hint=hint if source.is_file() else "")
     output = Path(name)
-    if os.path.exists(name) and (is_container(output) or is_image(output.name)) and not output.stat().st_size:
+    is_named_as_a_source = is_image(name) or name.lower().endswith((".parquet", *ARCHIVES))
+    if is_named_as_a_source and os.path.exists(name) and not output.stat().st_size:
         raise WriteError(f"{output} is empty, but is named as a source is, so it is not replaced. Choose another name.")
 
 
@@ -62,7 +63,7 @@ def command(
     source: Annotated[
         Path,
         typer.Argument(
-            help="ImageNet in any known layout, class folders, a table, shards, COCO's JSON, or images and masks."
+            help="Class folders, ImageNet, a table, shards, COCO's JSON, or images and masks. Or a quoted pattern."
         ),
     ],
     output: Annotated[
@@ -113,7 +114,15 @@ def command(
         str | None,
         typer.Option(metavar="I/N", callback=_shard, help="Write only the Ith of N parts, counting from 0."),
     ] = None,
-    upright: Annotated[bool, typer.Option("--upright", help="Turn images as their EXIF tag says.")] = False,
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", show_default="recognised", help=f"How to read SOURCE: {', '.join(FORMATS)}."),
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", show_default="UTF-8", help="That of tables and other text, such as cp1252."),
+    ] = None,
+    upright: Annotated[bool | None, typer.Option(help="Turn images as their EXIF tag says.")] = None,
     no_labels: Annotated[bool, typer.Option("--no-labels", help="Write no label field.")] = False,
     image_column: Annotated[
         str | None, typer.Option(metavar="NAME", rich_help_panel=_COLUMNS, help="The images' paths or bytes.")
@@ -158,37 +167,37 @@ def command(
     from rich.filesize import decimal
 
     from .._utils.machine import usable_cores
-    from ..sources.conversion import Conversion, Settings
-    from ..sources.discovery import discover
+    from ..convert.conversion import Conversion, Settings
     from ..sources.options import Options
-    from ..sources.selection import select
+    from ..sources.samples import select
+    from ..sources.splits import find_split
     from ..writer.output import shown
-    from ..writer.partial_file import naming_shortages
+    from ..writer.partial_file import translate_resource_errors
 
     started, workers = time.monotonic(), workers or usable_cores()
     output, part = os.fspath(output), _part(shard)
-    kinds = None if annotations is None else tuple(re.findall(r"[^\s,]+", annotations.lower().replace("masks", "mask")))
-    options = Options(split, image_column, label_column, text_column, no_labels, images, masks, kinds, ignore_index)
-    with naming_shortages(shown(output)):
+    options = Options(
+        split, format, no_labels, classes, limit, encoding, upright, image_column, label_column, text_column,
+        images, masks, annotations, ignore_index,
+    )  # fmt: skip
+    with translate_resource_errors(shown(output)):
         _check_output(source, output)
         if generate_sample:
-            from ..sources.sample import generate
+            from .sample_images import generate
 
             generate(source)
-        found = discover(source, split, options, need_splits=need_splits)
-        say(f"Found the {found.name} split: {found.split}.")
-        selection = select(found, classes, limit, workers)
-        for note in selection.notes + selection.label_notes:
+        found = find_split(source, options, need_splits=need_splits)
+        say(f"Found the {found.name} split: {found.split.description}.")
+        samples = select(found, options, workers)
+        for note in samples.notes:
             say(note)
-        of_classes = f" of {counted(len(selection.class_names), 'class', 'classes')}" * bool(selection.class_names)
-        with_values = f", with {', '.join(selection.values)}" * bool(selection.values)
-        say(f"{counted(len(selection.chosen), 'image')}{of_classes}{with_values}.")
+        of_classes = f" of {counted(len(samples.class_names), 'class', 'classes')}" if samples.class_names else ""
+        with_values = f", with {', '.join(samples.values)}" if samples.values else ""
+        say(f"{counted(len(samples.chosen), 'image')}{of_classes}{with_values}.")
 
         shuffled = found.name.startswith("train") if shuffle is None else shuffle
-        settings = Settings(
-            found.name, max_resolution, compress_probability, jpeg_quality, seed, shuffled, skip_bad, upright
-        )
-        conversion = Conversion(selection, settings, output, part)
+        settings = Settings(max_resolution, compress_probability, jpeg_quality, seed, shuffled, skip_bad)
+        conversion = Conversion(samples, settings, output, part)
         if part:
             say(f"Shard {part[0]}/{part[1]} has {len(conversion.positions):,} of them.")
         if (bool(part) if if_needed is None else if_needed) and conversion.is_complete():

@@ -11,7 +11,7 @@ from ..format import jpeg_header
 from ..format.layout import MODE_RAW
 from ..imaging.decoding import UnreadableImage, decode_image
 from ..imaging.opencv import decode_rgb, encode_jpeg, shrink
-from ..imaging.pillow import TRANSPARENCY, pillow_pixels, remark_on_frames
+from ..imaging.pillow import TRANSPARENCY, orient, orientation, pillow_pixels, remark_on_frames
 from .conversions import as_array
 
 __all__ = ["decode_rgb", "encode_jpeg", "shrink", "to_rgb"]
@@ -25,7 +25,8 @@ def to_rgb(image: Any) -> np.ndarray:
         image = _decoded(image)
     if isinstance(image, Image.Image):
         remark_on_frames(image)
-    pixels = pillow_pixels(image) if isinstance(image, Image.Image) else as_array(image)
+        image = orient(pillow_pixels(image), orientation(image.info.get("exif")), upright=False)
+    pixels = as_array(image)
     if pixels.ndim == 0:
         raise TypeError(f"expected a PIL image, a uint8 array, a path or a file's bytes, got {type(image).__name__}")
     if pixels.dtype != np.uint8:

@@ -3,14 +3,13 @@
 import contextlib
 import io
 import struct
-import warnings
 from collections.abc import Iterator
 
 import cv2
 import numpy as np
 from PIL import Image, ImageFile
 
-from .._utils.changes import remark
+from .._utils.changes import is_collecting, remark
 from .._utils.limits import shortage
 from ..format import jpeg_header
 from . import depth, opencv, pillow, unreadable
@@ -27,17 +26,22 @@ class UnreadableImage(ValueError):
     """The text finishes "Cannot use the image a.jpg: ..."."""
 
 
-def decode_image(data: bytes) -> np.ndarray:
-    """H x W x 3 RGB, whatever the file's name says its format is. Raises UnreadableImage if the image is at fault."""
+def decode_image(data: bytes, upright: bool | None = False) -> np.ndarray:
+    """H x W x 3 RGB, whatever the file's name says its format is. Raises UnreadableImage if the image is at fault.
+
+    `upright` says whether to apply EXIF rotation. With None the caller decides that, and tells the user.
+    It is safe in several threads, except while the writer collects remarks, which takes over standard error.
+    """
     if not data:
         raise UnreadableImage("it is empty")
-    with opencv.complaints() as complaints:
+    with contextlib.ExitStack() as stack:
+        complaints = stack.enter_context(opencv.complaints()) if is_collecting() else []
         pixels = _decode_ordinary_jpeg(data)
         if pixels is None:
             pixels = _decode_with_pillow(data)
     if any(sign in line.lower() for line in complaints for sign in _SIGNS_OF_LOSS):
         remark("Stored what could be decoded of a JPEG with corrupt data, so part of the picture may be wrong")
-    return pixels
+    return pixels if upright is None else pillow.orient(pixels, orientation_of(data), upright)
 
 
 def _decode_ordinary_jpeg(data: bytes) -> np.ndarray | None:
@@ -48,20 +52,26 @@ def _decode_ordinary_jpeg(data: bytes) -> np.ndarray | None:
     _check_size(header.width, header.height)
     ordinary = header.frame_marker in _HUFFMAN_FRAMES and header.precision == 8 and header.components in (1, 3)
     if ordinary and not header.has_junk and data.endswith(jpeg_header.END_OF_IMAGE):
-        pillow.remark_on_metadata(header.exif, header.profile)
+        pillow.remark_on_profile(header.profile)
         with contextlib.suppress(ValueError):  # Pillow does not have OpenCV's limits.
             return opencv.decode_rgb(np.frombuffer(data, np.uint8))
     return None
 
 
 def _decode_with_pillow(data: bytes) -> np.ndarray:
-    try:
+    with _translate_errors(data):
         try:
             return _pillow_pixels(data)
         except ValueError as error:
             if not data.startswith(_PNG) or isinstance(error, UnreadableImage):
                 raise
             return _pillow_pixels(_without_metadata(data))
+
+
+@contextlib.contextmanager
+def _translate_errors(data: bytes) -> Iterator[None]:
+    try:
+        yield
     except UnreadableImage:
         raise
     except Exception as error:  # Each of Pillow's formats has its own ways of failing.
@@ -77,18 +87,28 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """Pillow's image, if it is of a safe format and size."""
     Image.init()
     formats = [name for name in _FORMATS if name in Image.OPEN]
-    with _quiet_pillow(), Image.open(io.BytesIO(data), formats=formats) as image:
+    with pillow.quiet(), Image.open(io.BytesIO(data), formats=formats) as image:
         _check_size(*image.size)
         yield image
 
 
-def orientation_of(data: bytes) -> object:
-    """The EXIF tag of an image that has been decoded."""
+def stored_size(data: bytes) -> tuple[int, int]:
+    """The height and width before EXIF rotation, from the header alone. Raises UnreadableImage."""
+    if header := jpeg_header.parse(data):
+        return header.height, header.width
+    with _translate_errors(data), opened(_without_metadata(data) if data.startswith(_PNG) else data) as image:
+        return image.height, image.width
+
+
+def orientation_of(data: bytes) -> int:
+    """The EXIF orientation that `decode_image` leaves to apply, from the header alone. Pillow itself turns a TIFF."""
     if header := jpeg_header.parse(data):
         return pillow.orientation(header.exif)
-    with opened(_without_metadata(data) if data.startswith(_PNG) else data) as image:
-        image.load()
-        return pillow.orientation(image.info.get("exif", b""))
+    if data.startswith(_PNG):  # The chunk may follow the pixels, where Pillow finds it only by decoding them.
+        return pillow.orientation(next((bytes(chunk[8:-4]) for kind, chunk in _chunks(data) if kind == b"eXIf"), None))
+    with contextlib.suppress(Exception), opened(data) as image:  # Decoding reports what is wrong with it.
+        return pillow.orientation(image.info.get("exif"))
+    return 1
 
 
 def _pillow_pixels(data: bytes) -> np.ndarray:
@@ -114,27 +134,18 @@ def _deep_colour(data: bytes, high_bytes: np.ndarray) -> np.ndarray:
 
 def _without_metadata(png: bytes) -> bytes:
     """Pillow refuses a PNG whose text or colour profile is large. The pixels need neither."""
-    kept, position = [_PNG], len(_PNG)
+    return b"".join([_PNG, *(chunk for kind, chunk in _chunks(png) if kind not in _PNG_METADATA)])
+
+
+def _chunks(png: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    position = len(_PNG)
     while position + 8 <= len(png):
         size, kind = struct.unpack_from(">I4s", png, position)
         end = position + size + 12  # with the size, the kind and the checksum
-        if kind not in _PNG_METADATA:
-            kept.append(png[position:end])
+        yield kind, memoryview(png)[position:end]
         position = end
-    return b"".join(kept)
 
 
 def _check_size(width: int, height: int) -> None:
     if width * height > _MOST_PIXELS:
         raise UnreadableImage(f"it has {width} x {height} pixels, over the limit of {_MOST_PIXELS // 10**6} megapixels")
-
-
-@contextlib.contextmanager
-def _quiet_pillow() -> Iterator[None]:
-    """Pillow's own limit on pixels is below ours, and it warns about broken EXIF data."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit

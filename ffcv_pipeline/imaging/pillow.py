@@ -1,22 +1,41 @@
-"""The RGB pixels of a Pillow image, with a remark on whatever a viewer would show otherwise."""
+"""The RGB pixels of a Pillow image, with a remark on whatever a viewer would show differently."""
 
 import contextlib
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from .._utils.changes import remark
+from .._utils.changes import is_collecting, remark
 from .depth import to_8_bits
 
 TRANSPARENCY = "Dropped transparency, which shows whatever colour lay under it"
-ROTATION = "Ignored EXIF rotation, as torchvision does, so these lie otherwise than in a viewer"
+TURNED = "Turned these upright, as their EXIF tag says"
+NOT_TURNED = "Ignored EXIF rotation, so these are rotated differently than in an image viewer"
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Pillow's own limit on pixels is below ours, and it warns about broken EXIF data.
+
+    Both settings are the whole process's, so they are changed only in the writer, which collects remarks.
+    """
+    if not is_collecting():
+        yield
+        return
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
 
 
 def pillow_pixels(image: Image.Image) -> np.ndarray:
     """Those of `image.convert("RGB")`, except for deep grey, which Pillow would clip at 255."""
-    image.load()  # First, because Pillow turns a TIFF upright as it loads it, and then drops the tag.
-    remark_on_metadata(image.info.get("exif"), image.info.get("icc_profile"))
+    image.load()
+    remark_on_profile(image.info.get("icc_profile"))
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         return _deep_grey(image)[:, :, None].repeat(3, axis=2)
     if image.mode in ("CMYK", "LAB"):
@@ -35,23 +54,31 @@ def remark_on_frames(image: Image.Image) -> None:
             remark("Kept only one frame or page of several")
 
 
-def remark_on_metadata(exif: bytes | None, profile: bytes | None) -> None:
-    if exif and orientation(exif) in range(2, 9):
-        remark(ROTATION)
+def remark_on_profile(profile: bytes | None) -> None:
     is_rgb = isinstance(profile, bytes) and profile[16:20] == b"RGB "  # ICC.1, 7.2.6
     if profile and is_rgb and not any("sRGB".encode(encoding) in profile for encoding in ("ascii", "utf-16-be")):
         remark("Ignored a colour profile other than sRGB, as torchvision does")
 
 
-def orientation(data: bytes) -> object:
+def orientation(data: bytes | None) -> int:
+    """The orientation in EXIF data, from 1 to 8. It is 1, which means upright, if there is none."""
+    if not data:
+        return 1
     exif = Image.Exif()
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # EXIF data is often broken.
+    with contextlib.suppress(Exception), quiet():  # EXIF data is often broken.
         exif.load(data)
-        return exif.get(ExifTags.Base.Orientation)
-    return None
+        return int(tag) if (tag := exif[ExifTags.Base.Orientation]) in range(2, 9) else 1
+    return 1
 
 
-def turned_upright(pixels: np.ndarray, tag: object) -> np.ndarray:
+def orient(pixels: np.ndarray, tag: int, upright: bool) -> np.ndarray:
+    """Apply an EXIF orientation or not, and tell the user which."""
+    if tag != 1:
+        remark(TURNED if upright else NOT_TURNED)
+    return turned_upright(pixels, tag) if upright else pixels
+
+
+def turned_upright(pixels: np.ndarray, tag: int) -> np.ndarray:
     """A view of the pixels as a viewer shows them, given their EXIF orientation."""
     pixels = pixels.swapaxes(0, 1) if tag in (5, 6, 7, 8) else pixels
     return pixels[:: -1 if tag in (3, 4, 7, 8) else 1, :: -1 if tag in (2, 3, 6, 7) else 1]

@@ -3,12 +3,12 @@
 import contextlib
 import io
 import re
-import warnings
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from ..format import jpeg_header
 from .opencv import LONGEST_JPEG_SIDE
+from .pillow import quiet
 
 _CONVERT = "Save it as an ordinary JPEG or PNG"
 _OTHER_FORMATS = {
@@ -30,6 +30,8 @@ def reason(data: bytes, error: Exception) -> str:
     """Finishes "Cannot use the image a.jpg: ..."."""
     if kind := _unusual_jpeg(data) or _unusual_tiff(data):
         return f"it is {kind}, which the image libraries cannot decode. {_CONVERT}"
+    if isinstance(error, Image.DecompressionBombError):
+        return "it has more pixels than Pillow allows. Raise PIL.Image.MAX_IMAGE_PIXELS"
     if not isinstance(error, UnidentifiedImageError):
         if re.search("unsupported|not supported|not available", str(error), re.IGNORECASE):
             return f"Pillow does not support its kind of image ({error}). {_CONVERT}"
@@ -60,7 +62,7 @@ def _unusual_jpeg(data: bytes) -> str | None:
 def _unusual_tiff(data: bytes) -> str | None:
     if not data.startswith(tuple(TiffImagePlugin.PREFIXES)):
         return None
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # Then it is damaged after all.
+    with contextlib.suppress(Exception), quiet():  # Then it is damaged after all.
         stream = io.BytesIO(data)
         tags = TiffImagePlugin.ImageFileDirectory_v2(stream.read(16 if data[2] == 43 else 8))  # 43 marks BigTIFF.
         stream.seek(tags.next)

@@ -1,1 +1,1 @@
-"""Datasets as people have them, turned into encoded images and what goes with each. Private to the package."""
+"""Datasets as people have them: finding a split, listing its images, and numbering its classes."""

@@ -1,18 +1,13 @@
-"""Which columns of a table hold the image, the label and the caption, and what their values mean."""
+"""Which columns of a table hold the image, the label and the caption."""
 
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from .._utils.text import format_list
 from ..errors import ConfigError, DatasetError
 from ..fields import TextField
-from . import names, numbered
 from .delimited import plain
-from .listing import Classes, Values
+from .listing import Listing, Values, skipped_notes
 from .options import Options
 
 # In the order of preference, as `plain` spells them.
@@ -30,9 +25,6 @@ IMAGE_TITLES = (
 )
 _LABEL_TITLES = ("label", "labels", "class", "classname", "category", "target", "cls")
 _TEXT_TITLES = ("text", "caption", "captions", "txt")
-_NUMBER = re.compile(r"[-+]?\d+([., ']\d{3})*([.,]\d*)?([eE][-+]?\d+)?", re.ASCII)
-_WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})(?:[.,]0{0,2})?", re.ASCII)  # 1.000 may be a thousand.
-_NO_VALUE = ("", "nan", "NaN", "NULL", "#N/A", "N/A")
 
 
 class Chosen(NamedTuple):
@@ -75,64 +67,19 @@ def choose(titles: Sequence[str], options: Options, source: object, likely_image
 
 def listed(titles: Iterable[str]) -> str:
     shown = [f"{title!r:.60}" for title in titles if title]
-    return f"Its columns are {names.some(shown, 40)}." if shown else "It has no columns."
+    return f"Its columns are {format_list(shown, 40)}." if shown else "It has no columns."
 
 
 def note_unused(titles: Iterable[str], used: Iterable[str | None]) -> list[str]:
-    return names.passed_over({"the columns": sorted(set(filter(None, titles)) - set(used))})
+    return skipped_notes({"the columns": sorted(set(filter(None, titles)) - set(used))})
 
 
-class Labels(NamedTuple):
-    labels: np.ndarray
-    classes: Classes
-    numbered: bool
-    notes: list[str]
+def add_captions(listing: Listing, values: Sequence[Any], where: Callable[[int], str]) -> None:
+    listing.values["text"] = captions = _Captions(values, where)
+    listing.notes += captions.notes
 
 
-def labels_of(values: Sequence[Any], image_names: Sequence[str], where: Callable[[int], str]) -> Labels:
-    """Whole numbers are the labels themselves. Anything else names a class, and the classes are numbered in order."""
-    spelled = [str(value) if type(value) is int else _spelled(value, row, where) for row, value in enumerate(values)]
-    distinct = sorted(set(spelled))
-    if all(map(_NUMBER.fullmatch, distinct)):
-        number_of = {}
-        for label in distinct:
-            if not (whole := _WHOLE_NUMBER.fullmatch(label)):
-                raise DatasetError(
-                    f"{where(spelled.index(label))} has the label {label}. Give a class's name, or its number in plain "
-                    "digits. Other values can be written with DatasetWriter."
-                )
-            number_of[label] = int(whole[1])
-        for label in (min(distinct, key=number_of.__getitem__), max(distinct, key=number_of.__getitem__)):
-            numbered.check_label(number_of[label], where(spelled.index(label)))
-        labels = np.array([number_of[label] for label in spelled], np.int64)
-        return Labels(labels, numbered.classes_of(labels, image_names), True, [])
-    classes, notes = Classes(distinct, are_spelled_out=True), []
-    letters = {name: plain(unicodedata.normalize("NFKC", name)) or name for name in distinct}
-    spellings = Counter(letters.values())
-    if alike := sorted((name for name in distinct if spellings[letters[name]] > 1), key=letters.__getitem__):
-        notes.append(f"Warning: these classes' names differ only in case or punctuation: {names.some(alike, 4)}.")
-    words = [name for name in distinct if not _NUMBER.fullmatch(name)]
-    if len(words) < len(distinct) / 2:
-        notes.append(f"Warning: the labels are taken as names, since these are no numbers: {names.some(words)}.")
-    label_of = classes.labels()
-    return Labels(np.array([label_of[name] for name in spelled], np.int64), classes, False, notes)
-
-
-def _spelled(value: Any, row: int, where: Callable[[int], str]) -> str:
-    if isinstance(value, list | dict | bytes):
-        raise DatasetError(
-            f"{where(row)} has the label {value!r:.60}. Give one name or number, or add --no-labels. Several labels "
-            "for an image can be written with DatasetWriter."
-        )
-    spelled = "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()))
-    spelled = unicodedata.normalize("NFKC", spelled) if spelled.isdecimal() else spelled  # full-width digits
-    if spelled in _NO_VALUE:
-        given = f", only {spelled!r}" if spelled else ""
-        raise DatasetError(f"{where(row)} has no label{given}. Give it one, remove it, or add --no-labels.")
-    return spelled
-
-
-class Captions(Values):
+class _Captions(Values):
     """Captions that are held in memory."""
 
     def __init__(self, values: Sequence[Any], where: Callable[[int], str]) -> None:
@@ -141,14 +88,16 @@ class Captions(Values):
         empty, several = [], []
         for row, value in enumerate(values):
             if isinstance(value, list):
-                several += [row] * (len(value) > 1)
+                if len(value) > 1:
+                    several.append(row)
                 value = value[0] if value else None
             if isinstance(value, list | dict | bytes):
                 raise DatasetError(f"{where(row)} has {value!r:.60} as its text. Name another with --text-column.")
             self._texts.append("" if value is None else str(value))
-            empty += [row] * (not self._texts[-1])
+            if not self._texts[-1]:
+                empty.append(row)
         kinds = {"These have no text, and get an empty one": empty, "Kept only the first of several texts": several}
-        self.notes = [f"{kind}: {names.some(map(where, rows))}." for kind, rows in kinds.items() if rows]
+        self.notes = [f"{kind}: {format_list(map(where, rows))}." for kind, rows in kinds.items() if rows]
 
     def load(self, index: int, height: int, width: int) -> str:
         return self._texts[index]

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import DatasetError
-from . import text
+from . import names
+from .files import read_lines
 
 _MOST_LINES_ABOVE_THE_HEADING = 1000
 _LONGEST_CELL = 1 << 24
+_CHARACTERS_TO_SNIFF = 1000
+_SEPARATORS = "\t;|,"  # A comma is the likeliest to stand inside a title.
 
 
 def plain(title: str) -> str:
@@ -18,27 +21,31 @@ def plain(title: str) -> str:
 
 
 class Delimited:
-    """The heading is the first line, split by any of the usual separators, whose titles `is_heading` accepts.
+    """The heading is a line above the first image's row whose titles `is_heading` accepts.
 
     If there is none, `has_heading` is False and `titles` are those of the line that looks most like one.
     """
 
-    def __init__(self, path: Path, is_heading: Callable[[list[str]], bool]) -> None:
-        self._path, self._lines = path, text.read_lines(path)
-        readings = [
-            (start, separator, _cells(line, separator))
-            for start, line in enumerate(self._lines[:_MOST_LINES_ABOVE_THE_HEADING])
-            for separator in text.SEPARATORS
-        ]
-        headings = [reading for reading in readings if is_heading(reading[2])]
+    def __init__(self, path: Path, encoding: str | None, is_heading: Callable[[list[str]], bool]) -> None:
+        self._path, self._lines = path, read_lines(path, encoding)
+        lines: list[tuple[int, str, list[str]]] = []
+        widest = 2  # Until an image's row is seen, any later line may be data, so the first one counts.
+        for start, line in enumerate(self._lines[:_MOST_LINES_ABOVE_THE_HEADING]):
+            separator = _sniff_separator(line)
+            cells = _cells(line, separator)
+            if any(map(names.is_image, cells)) and any(any(above) for _, _, above in lines):
+                widest = _LONGEST_CELL
+                break
+            lines.append((start, separator, cells))
+        headings = [line for line in lines if is_heading(line[2])]
         self.has_heading = bool(headings)
-        # A title above the table may be one of the headings' words, so the first of the widest is taken.
+        # A title above the table may be one of the heading's words, so the first of the widest is taken.
         self._start, self._separator, self.titles = max(
-            headings or readings[: 10 * len(text.SEPARATORS)], key=lambda reading: sum(map(bool, reading[2]))
+            headings or lines, key=lambda line: min(sum(map(bool, line[2])), widest)
         )
 
     def rows(self, *, quotes_span_lines: bool) -> Iterator[tuple[int, list[str]]]:
-        """The line number and cells of each row that is not blank or the heading again. No row is the shorter."""
+        """The line number and cells of each row that is not blank or the heading again. Short rows are padded."""
         lines, width = self._lines[self._start + 1 :], len(self.titles)
         rows = self._records(lines) if quotes_span_lines else enumerate(_cells(line, self._separator) for line in lines)
         for offset, cells in rows:
@@ -60,6 +67,15 @@ class Delimited:
                 f"{self._path}, line {self._start + 2 + offset}: the quotation marks do not pair up ({error}). Put a "
                 "cell that starts with one between quotation marks, and double those inside it."
             ) from error
+
+
+def _sniff_separator(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    try:
+        return sniffer.sniff(line[:_CHARACTERS_TO_SNIFF], _SEPARATORS).delimiter
+    except csv.Error:  # The line has one cell.
+        return ","
 
 
 def _cells(line: str, separator: str) -> list[str]:

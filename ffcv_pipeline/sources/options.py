@@ -1,44 +1,65 @@
 """What the user has said about a source, beyond where it is."""
 
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import ConfigError
+from .names import split_name
 
 ANNOTATIONS = ("mask", "boxes", "keypoints")
+_FOR_ALL_FORMATS = ("split", "format", "no_labels", "classes", "limit", "encoding", "upright")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
-    """Each attribute is the option of `write` that has its name."""
+    """Each attribute is the option of `write` that has its name, and takes what that takes."""
 
     split: str | None = None
+    format: str | None = None
+    no_labels: bool = False
+    classes: str | os.PathLike[str] | Sequence[str] | None = None  # a file of names, or the names
+    limit: int | None = None
+    encoding: str | None = None
+    upright: bool | None = None
     image_column: str | None = None
     label_column: str | None = None
     text_column: str | None = None
-    no_labels: bool = False
     images: Path | None = None
     masks: Path | None = None
-    annotations: tuple[str, ...] | None = None
+    annotations: Sequence[str] | None = None
     ignore_index: int | None = None
 
     def __post_init__(self) -> None:
+        self.split = split_name(self.split or "") or None
         if self.no_labels and self.label_column:
             raise ConfigError("--no-labels and --label-column contradict each other. Give one of them.")
-        for option, folder in (("--images", self.images), ("--masks", self.masks)):
-            if folder is not None and not folder.is_dir():
-                raise ConfigError(f"{option} is {folder}, which is not a folder.")
-        if self.annotations is not None and (not self.annotations or set(self.annotations) - set(ANNOTATIONS)):
-            raise ConfigError(
-                f"--annotations is {','.join(self.annotations)!r}. Give any of {', '.join(ANNOTATIONS)}, with commas."
-            )
+        if self.limit is not None and self.limit < 1:
+            raise ConfigError(f"--limit is {self.limit}. Give 1 or more.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ConfigError(f"--encoding is {self.encoding!r}. Give one such as cp1252 or shift_jis.") from None
+        self.images, self.masks = _folder("--images", self.images), _folder("--masks", self.masks)
+        if self.annotations is not None:
+            given = self.annotations if isinstance(self.annotations, str) else ",".join(self.annotations)
+            self.annotations = tuple(re.findall(r"[^\s,]+", given.lower().replace("masks", "mask")))
+            if not self.annotations or set(self.annotations) - set(ANNOTATIONS):
+                raise ConfigError(f"--annotations is {given!r}. Give any of {', '.join(ANNOTATIONS)}, with commas.")
 
     @property
     def names_columns(self) -> bool:
         return bool(self.image_column or self.label_column or self.text_column)
 
-    def refuse_others(self, understood: tuple[str, ...], source: object) -> None:
-        """An option that had no effect would leave the user with another file than they asked for."""
-        for name, value in vars(self).items():
-            if value is not None and value is not False and name not in ("split", "no_labels", *understood):
-                raise ConfigError(f"--{name.replace('_', '-')} does not apply to {source}. Leave it out.")
+    def not_among(self, supported: Sequence[str]) -> list[str]:
+        """The options that were given and would have no effect on a format with the `supported` ones."""
+        given = [name for name, value in vars(self).items() if value is not None and value is not False]
+        return [f"--{name.replace('_', '-')}" for name in given if name not in (*_FOR_ALL_FORMATS, *supported)]
+
+
+def _folder(option: str, given: str | os.PathLike[str] | None) -> Path | None:
+    if given is not None and not os.path.isdir(given):
+        raise ConfigError(f"{option} is {given}, which is not a folder.")
+    return None if given is None else Path(os.path.abspath(given))

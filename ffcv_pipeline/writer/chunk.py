@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._utils.limits import shortage
+from ..errors import SampleError
 from ..fields.sample import FieldError, current_sample, serialise_sample
 from ..format import layout
 from ..format.extension import CHECKSUM, checksum
 from .schema import Schema
 
 _PLACEHOLDER = np.zeros(1, np.uint8)
-
-
-class SampleError(Exception):
-    """A sample does not suit the fields. The text finishes "Cannot write sample 7: ..."."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The writer's public face."""
+"""Writing a dataset file from Python."""
 
 import operator
 import os
@@ -14,15 +14,15 @@ from .._utils.limits import shortage
 from .._utils.machine import usable_cores
 from .._utils.progress import Progress
 from .._utils.text import printable
-from ..errors import ConfigError, WriteError
+from ..errors import ConfigError, SampleError, WriteError
 from ..fields import Field, RGBImageField
 from ..format import layout
 from ..format.extension import Description
 from .assembler import Assembler
-from .chunk import SampleError, pickled
+from .chunk import pickled
 from .feed import Feed, write_feed
 from .output import open_output, shown
-from .partial_file import naming_shortages
+from .partial_file import translate_resource_errors
 from .schema import Schema
 from .shards import ShardRun
 
@@ -127,18 +127,18 @@ class DatasetWriter:
                 f"samples is a {type(samples).__name__}. Give an iterable of tuples, such as a generator."
             )
 
-        def load(ticket: _Pickled) -> Any:
-            if ticket.problem:
-                raise SampleError(ticket.problem)
-            return pickle.loads(ticket.sample)
+        def load(ref: _Pickled) -> Any:
+            if ref.problem:
+                raise SampleError(ref.problem)
+            return pickle.loads(ref.sample)
 
-        self._write(Feed(None, _pickle_each(samples), load, str, ticket_size=lambda ticket: len(ticket.sample)))
+        self._write(Feed(None, _pickle_each(samples), load, str, ref_size=lambda ref: len(ref.sample)))
 
     def _write(self, feed: Feed) -> None:
         description = self._description()
         if self.skip_bad:
-            feed.on_bad = lambda ticket, reason: description.skipped.append([feed.describe(ticket), reason])
-        with naming_shortages(shown(self.fname)), open_output(self.fname, self._shows_progress) as file:
+            feed.on_bad = lambda ref, reason: description.skipped.append([feed.describe(ref), reason])
+        with translate_resource_errors(shown(self.fname)), open_output(self.fname, self._shows_progress) as file:
             self.num_samples = write_feed(
                 file,
                 feed,
@@ -162,7 +162,7 @@ class DatasetWriter:
         run, name = ShardRun(names, pipeline, self._schema, self.seed, self.skip_bad), shown(self.fname)
         progress = Progress(f"{os.path.basename(name)}, shards", len(names), enabled=self._shows_progress)
         description = self._description()
-        with naming_shortages(name), open_output(self.fname, self._shows_progress) as file:
+        with translate_resource_errors(name), open_output(self.fname, self._shows_progress) as file:
             assembler = Assembler(file, self._schema, self.page_size, run.encode(file, self.num_workers, progress))
             run.place(file, assembler)
             description.skipped = run.skipped
@@ -202,12 +202,12 @@ def _pickle_each(samples: Iterable[Any]) -> Iterator[_Pickled]:
     try:
         for sample in samples:
             try:
-                ticket = _Pickled(number, pickled(sample))
+                ref = _Pickled(number, pickled(sample))
             except Exception as error:  # Pickling a PIL image decodes it, so that can fail in any way.
                 if shortage(error):
                     raise
-                ticket = _Pickled(number, b"", f"it cannot be pickled for a worker ({type(error).__name__}: {error})")
-            yield ticket
+                ref = _Pickled(number, b"", f"it cannot be pickled for a worker ({type(error).__name__}: {error})")
+            yield ref
             number += 1
     except Exception as error:
         raise WriteError(

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._utils.changes import RemarkCounts, collecting
+from .._utils.pool import Pool
 from .._utils.progress import Progress
-from ..errors import WriteError
+from ..errors import SampleError, WriteError
 from ..format.extension import Description
 from .assembler import Assembler, Placement
-from .chunk import Chunk, ChunkEncoder, SampleError
+from .chunk import Chunk, ChunkEncoder
 from .partial_file import PartialFile
-from .pool import Pool
 from .schema import Schema
 from .spool import Spool
 
@@ -25,32 +25,32 @@ _SLOT_SIZE = 1 << 24  # Address space. Memory is taken only for the part that is
 _BYTES_A_TASK = 1 << 23
 _SECONDS_A_TASK = 0.1  # Long enough that waiting for the parent between tasks costs little.
 _SLOTS_A_WORKER = 3
-_TICKET_BYTES_A_TASK = 1 << 23
+_REF_BYTES_A_TASK = 1 << 23
 
 
 @dataclass
 class Feed:
-    """Samples to write. The parent draws a small picklable ticket for each, and a worker exchanges it for the sample.
+    """Samples to write. The parent sends a small picklable reference to each, and a worker loads the sample from it.
 
     `load` may raise SampleError for a sample that is unusable; `on_bad` then raises, or returns to have it left out.
     """
 
     count: int | None  # None if it is known only at the end
-    tickets: Iterable[Any]
+    refs: Iterable[Any]
     load: Callable[[Any], Any]
     describe: Callable[[Any], str]  # finishes "Cannot write ..."
     source_name: Callable[[Any], str] | None = None  # to be kept in the file
     on_bad: Callable[[Any, str], None] | None = None
     task_length: int = 100  # where the samples are neither large nor very quick to encode
     first_position: int = 0  # in the whole dataset, of which these may be a part
-    ticket_size: Callable[[Any], int] | None = None  # in bytes, where tickets may be large
+    ref_size: Callable[[Any], int] | None = None  # in bytes, where references may be large
     changes: RemarkCounts = field(default_factory=RemarkCounts)  # filled in as the samples are written
 
 
 class _Task(NamedTuple):
     slot: int
     position: int
-    tickets: list[Any]
+    refs: list[Any]
     placements: list[Placement]  # of what the slot's last task left in it
 
 
@@ -74,10 +74,10 @@ def write_feed(
     else:
         assembler = Assembler(file, schema, page_size, feed.count)
 
-        def place(chunk: Chunk, slot: np.ndarray, tickets: list[Any], places: list[int]) -> list[Placement]:
+        def place(chunk: Chunk, slot: np.ndarray, refs: list[Any], places: list[int]) -> list[Placement]:
             if feed.source_name:
-                assembler.add_names(map(feed.source_name, tickets))
-            return assembler.add(chunk, slot, lambda place: feed.describe(tickets[place]))
+                assembler.add_names(map(feed.source_name, refs))
+            return assembler.add(chunk, slot, lambda place: feed.describe(refs[place]))
 
         if feed.count:
             _FeedRun(file, feed, schema, seed, min(num_workers, feed.count)).run(place, progress)
@@ -90,7 +90,7 @@ def _write_through_spool(
 ) -> Assembler:
     spool = Spool(file, "samples")
 
-    def keep(chunk: Chunk, slot: np.ndarray, tickets: list[Any], places: list[int]) -> list[Placement]:
+    def keep(chunk: Chunk, slot: np.ndarray, refs: list[Any], places: list[int]) -> list[Placement]:
         spool.append(chunk, slot, places)
         return []
 
@@ -100,7 +100,7 @@ def _write_through_spool(
     return assembler
 
 
-# Takes a chunk, its slot, and its samples' tickets and places in the feed. It says where the slot's bytes go.
+# Takes a chunk, its slot, and its samples' references and places in the feed. It says where the slot's bytes go.
 _Sink = Callable[[Chunk, np.ndarray, list[Any], list[int]], list[Placement]]
 
 
@@ -119,38 +119,38 @@ class _FeedRun:
         self._seconds_seen = 0.0
 
     def run(self, sink: _Sink, progress: Progress) -> int:
-        """Returns the number of tickets."""
+        """Returns the number of samples, with the bad ones."""
         count = 0
         with Pool(self._num_workers, self._work, self._describe, close=[self._file.lock]) as pool, progress:
             for task, (chunk, bad, changes, seconds) in pool.map(self._tasks(), window=len(self._slots)):
                 self._take(task, chunk, bad, sink)
                 self._feed.changes.merge(changes)
                 self._seconds_seen += seconds
-                count += len(task.tickets)
-                progress.advance(len(task.tickets))
+                count += len(task.refs)
+                progress.advance(len(task.refs))
             last = [_Task(slot, count, [], placements) for slot, placements in self._unwritten.items() if placements]
             list(pool.map(last, window=len(self._slots)))
         return count
 
     def _describe(self, task: _Task, place: int) -> str:
-        return self._feed.describe(task.tickets[place]) if task.tickets else "the last samples"
+        return self._feed.describe(task.refs[place]) if task.refs else "the last samples"
 
     def _tasks(self) -> Iterator[_Task]:
-        tickets, position = iter(self._feed.tickets), 0
+        refs, position = iter(self._feed.refs), 0
         for slot in itertools.cycle(range(len(self._slots))):
-            batch = self._draw(itertools.islice(tickets, self._task_length(position)))
+            batch = self._draw(itertools.islice(refs, self._task_length(position)))
             if not batch:
                 return
             yield _Task(slot, position, batch, self._unwritten.pop(slot, []))
             position += len(batch)
 
-    def _draw(self, tickets: Iterator[Any]) -> list[Any]:
-        if self._feed.ticket_size is None:
-            return list(tickets)
+    def _draw(self, refs: Iterator[Any]) -> list[Any]:
+        if self._feed.ref_size is None:
+            return list(refs)
         batch, size = [], 0
-        for ticket in tickets:
-            batch.append(ticket)
-            if (size := size + self._feed.ticket_size(ticket)) >= _TICKET_BYTES_A_TASK:
+        for ref in refs:
+            batch.append(ref)
+            if (size := size + self._feed.ref_size(ref)) >= _REF_BYTES_A_TASK:
                 break
         return batch
 
@@ -174,26 +174,26 @@ class _FeedRun:
         encoder, bad, changes = ChunkEncoder(self._schema, self._slots[task.slot]), {}, RemarkCounts()
         first = self._feed.first_position + task.position
         with collecting() as remarks:
-            for place, ticket in enumerate(task.tickets):
+            for place, ref in enumerate(task.refs):
                 progress[0] = place
                 try:
-                    encoder.add(self._feed.load(ticket), (self._seed, first + place))
+                    encoder.add(self._feed.load(ref), (self._seed, first + place))
                     if remarks:
-                        changes.add(remarks, (self._feed.source_name or self._feed.describe)(ticket))
+                        changes.add(remarks, (self._feed.source_name or self._feed.describe)(ref))
                 except SampleError as error:
                     if self._feed.on_bad is None:
-                        raise WriteError(f"Cannot write {self._feed.describe(ticket)}: {error}.") from error
+                        raise WriteError(f"Cannot write {self._feed.describe(ref)}: {error}.") from error
                     bad[place] = str(error)
                 remarks.clear()
         return encoder.finish(), bad, changes, time.monotonic() - started
 
     def _take(self, task: _Task, chunk: Chunk, bad: dict[int, str], sink: _Sink) -> None:
-        feed, tickets = self._feed, task.tickets
+        feed, refs = self._feed, task.refs
         if bad and feed.on_bad:
             for place, reason in bad.items():
-                feed.on_bad(tickets[place], reason)
-            tickets = [ticket for place, ticket in enumerate(tickets) if place not in bad]
-        places = [task.position + place for place in range(len(task.tickets)) if place not in bad]
-        self._unwritten[task.slot] = sink(chunk, self._slots[task.slot], tickets, places)
-        self._samples_seen += len(tickets)
+                feed.on_bad(refs[place], reason)
+            refs = [ref for place, ref in enumerate(refs) if place not in bad]
+        places = [task.position + place for place in range(len(task.refs)) if place not in bad]
+        self._unwritten[task.slot] = sink(chunk, self._slots[task.slot], refs, places)
+        self._samples_seen += len(refs)
         self._bytes_seen += chunk.shared + len(chunk.overflow) + sum(map(len, chunk.custom_values))

@@ -159,7 +159,7 @@ class PartialFile:
 
 
 @contextlib.contextmanager
-def naming_shortages(name: str) -> Iterator[None]:
+def translate_resource_errors(name: str) -> Iterator[None]:
     """Blame the limit that was reached, and not the file that happened to be in hand when it was."""
     try:
         yield

@@ -11,13 +11,13 @@ from typing import Any
 
 from .._utils.changes import RemarkCounts, collecting
 from .._utils.extras import require
+from .._utils.pool import Pool
 from .._utils.progress import Progress
 from .._utils.text import without_credentials
-from ..errors import WriteError
+from ..errors import SampleError, WriteError
 from .assembler import Assembler
-from .chunk import ChunkEncoder, SampleError
+from .chunk import ChunkEncoder
 from .partial_file import PartialFile
-from .pool import Pool
 from .schema import Schema
 from .spool import Spool
 

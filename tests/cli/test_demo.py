@@ -2,7 +2,7 @@
 
 import sys
 
-from ffcv_pipeline.sources.sample import generate
+from ffcv_pipeline.cli.sample_images import generate
 from tests.training.helpers import cli, finish
 
 

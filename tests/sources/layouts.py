@@ -8,10 +8,9 @@ import tarfile
 import numpy as np
 from PIL import Image
 
+from ffcv_pipeline.convert.conversion import Conversion, Settings
 from ffcv_pipeline.reader import Reader
-from ffcv_pipeline.sources.conversion import Conversion, Settings
-from ffcv_pipeline.sources.discovery import discover
-from ffcv_pipeline.sources.selection import select
+from ffcv_pipeline.sources.samples import open_source
 
 WNIDS = ["n01440764", "n02085782", "n02105855", "n03000134"]
 DEVKIT_IDS = [3, 1, 4, 2]  # of WNIDS
@@ -238,10 +237,10 @@ LAYOUTS = [
 
 def convert(source, output, split=None, *, classes=None, limit=None, workers=2, **changes):
     """What the command does, without starting an interpreter for it. Images are stored raw at their own size."""
-    found = discover(source, split)
+    samples = open_source(source, workers, split=split, classes=classes, limit=limit)
     defaults = {"max_resolution": 9999, "compress_probability": 0, "jpeg_quality": 90, "seed": 0, "skip_bad": False}
-    settings = Settings(split=found.name, shuffled=found.name == "train", **defaults | changes)
-    Conversion(select(found, classes, limit, workers), settings, output).run(workers, print)
+    settings = Settings(shuffled=samples.split == "train", **defaults | changes)
+    Conversion(samples, settings, output).run(workers, print)
     return Reader(output)
 
 

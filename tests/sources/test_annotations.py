@@ -103,7 +103,7 @@ def test_annotations_on_a_picture_that_exif_turns(tmp_path, out, capsys, orienta
     if orientation < 5:
         np.testing.assert_array_equal(write(tmp_path, out)[0][0], picture(0))
         assert "add --upright" in capsys.readouterr().out
-    np.testing.assert_array_equal(write(tmp_path, out, upright=orientation < 5)[0][0], upright)
+    np.testing.assert_array_equal(write(tmp_path, out, upright=orientation < 5 or None)[0][0], upright)
 
 
 def test_coco_says_by_the_size_whether_exif_was_applied(coco, out):
@@ -121,7 +121,7 @@ def test_pascal_voc(tmp_path, out):
         np.testing.assert_array_equal([mask for _, mask in reader], [ids(number) for number in numbers])
     with pytest.raises(DatasetError, match="with no mask: 3"):
         write(voc, out, split="test")
-    with pytest.raises(ConfigError, match="both splits"):
+    with pytest.raises(ConfigError, match="holds the splits train, val, test, trainval"):
         write(voc, out)
 
 

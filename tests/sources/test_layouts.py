@@ -8,9 +8,8 @@ import pytest
 from torchvision.datasets import ImageFolder
 
 from ffcv_pipeline.errors import ConfigError, DatasetError
-from ffcv_pipeline.sources import mixing
-from ffcv_pipeline.sources.discovery import discover
-from ffcv_pipeline.sources.selection import select
+from ffcv_pipeline.sources.archives import shuffle
+from ffcv_pipeline.sources.samples import open_source
 from tests.sources import layouts
 from tests.sources.layouts import LAYOUTS, TRAIN, VAL, WNIDS, contents, convert, image_bytes, put, tar_bytes
 
@@ -74,9 +73,9 @@ def test_class_folders_are_listed_as_torchvision_does(root):
         put(root / name, image_bytes(0, 0))
     put(root / "train/a.jpg", image_bytes(0, 0))  # the vehicle
     put(root / "valid/a.jpg", image_bytes(0, 0))
-    selection, expected = select(discover(root, None), None, None, 1), ImageFolder(root)
-    assert selection.class_names == expected.classes
-    assert [(selection.images.where(i), selection.labels[i]) for i in selection.chosen] == expected.samples
+    samples, expected = open_source(root), ImageFolder(root)
+    assert samples.class_names == expected.classes
+    assert [(samples.images.where(i), samples.labels[i]) for i in samples.chosen] == expected.samples
 
 
 def test_clutter_and_links(root, out):
@@ -97,7 +96,7 @@ def test_clutter_and_links(root, out):
     )
     assert sorted(contents(convert(root, out, "train"))) == labelled(TRAIN)
     assert contents(convert(root, out, "val")) == labelled(sorted(VAL))
-    assert any("no images" in note and "notes" in note for note in select(discover(root, "train"), None, None, 1).notes)
+    assert any("no images" in note and "notes" in note for note in open_source(root, split="train").notes)
 
 
 @pytest.mark.parametrize(
@@ -135,15 +134,15 @@ def test_official_tars_unpacked_into_folders_of_their_names(root, out):
     assert contents(convert(root, out, "val")) == labelled(VAL)
 
 
-def test_a_test_folder_written_as_validation_keeps_the_training_labels(root, out):
+def test_a_test_folder_keeps_the_training_labels(root, out):
     layouts.class_folders(root)
-    assert contents(convert((root / "val").rename(root / "test"), out, "val")) == labelled(sorted(VAL))
+    assert contents(convert((root / "val").rename(root / "test"), out)) == labelled(sorted(VAL))
 
 
 def test_what_lies_beside_a_lone_split_is_mentioned(root):
     for name in ("car", "train"):
         put(root / name / "camera/a.png", image_bytes(0, 0))
-    assert select(discover(root, None), None, None, 1).notes == ["Passed over the folders beside it: car."]
+    assert open_source(root).notes[0] == "Passed over the folders beside it: car."
 
 
 def test_a_shard_whose_name_only_contains_val_yields_to_those_named_for_it(root, out):
@@ -168,11 +167,11 @@ def test_parquet_class_names_come_from_its_metadata(root, out):
 
 @pytest.mark.parametrize("row_group_size", [25, 600])
 def test_parquet_in_class_order_is_mixed_far_beyond_the_buffer(root, monkeypatch, row_group_size):
-    monkeypatch.setattr(mixing, "_BUFFER_BYTES", 5000)  # about 25 samples
+    monkeypatch.setattr(shuffle, "_BUFFER_BYTES", 5000)  # about 25 samples
     rows = [(b"%d" % row, None, row // 100) for row in range(600)]
     layouts.write_parquet(root / "train-0.parquet", rows, row_group_size)
-    selection = select(discover(root, None), None, None, 1)
-    fetched = list(selection.images.fetch(selection.chosen, np.random.default_rng(0)))
+    samples = open_source(root)
+    fetched = list(samples.images.fetch(samples.chosen, np.random.default_rng(0)))
     assert sorted(fetched) == [(row, b"%d" % row) for row in range(600)]
     for start in range(0, 600, 20):
         assert len({row // 100 for row, _ in fetched[start : start + 20]}) >= 4
@@ -204,7 +203,12 @@ NO_LABEL = [(b"", "a", 0), (b"", "b", None)]
         (layouts.class_folders, lambda root: put(root / "train/n09999999.tar", ""), "train", "partly unpacked"),
         (layouts.class_folders, lambda root: put(root / "val" / layouts.val_name(9), ""), "val", "partly sorted"),
         (layouts.class_folders, lambda root: put(root / "train/n01440764_9.JPEG", ""), "train", "partly sorted"),
-        (lambda root: layouts.train_folders(root / "seg_train"), lambda root: None, "train", "rename it to train"),
+        (
+            lambda root: layouts.train_folders(root / "seg_train"),
+            lambda root: None,
+            "train",
+            "looks like a split.*--format folders",
+        ),
         (layouts.parquet, lambda root: layouts.write_parquet(root / PARQUET, NO_LABEL), "train", "Row 1 .* no label"),
         (layouts.kaggle, lambda root: (root / "LOC_val_solution.csv").unlink(), "val", f"{DEVKIT}.*LOC_val_solution"),
         (layouts.official, lambda root: (root / DEVKIT).unlink(), "val", f"{DEVKIT}.*LOC_val_solution"),

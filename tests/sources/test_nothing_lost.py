@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from ffcv_pipeline.errors import DatasetError
-from ffcv_pipeline.sources import listing, mixing
-from ffcv_pipeline.sources.discovery import discover
-from ffcv_pipeline.sources.selection import select
+from ffcv_pipeline.sources import listing
+from ffcv_pipeline.sources.archives import shuffle
+from ffcv_pipeline.sources.samples import open_source
 from tests.sources import layouts
 from tests.sources.layouts import WNIDS, image_bytes, put, tar_bytes
 
@@ -23,17 +23,17 @@ A_MEMBER = 1024  # a header and one block
 
 
 def listed(root, split=None):
-    return select(discover(root, split), None, None, 1)
+    return open_source(root, split=split)
 
 
 def said(root, split=None):
-    selection = listed(root, split)
-    return "\n".join(selection.notes + selection.label_notes)
+    samples = listed(root, split)
+    return "\n".join(samples.notes)
 
 
-def fetched(selection, shuffle=None):
-    rows = selection.images.fetch(selection.chosen, shuffle)
-    return [(listing.read(content), int(selection.labels[index])) for index, content in rows]
+def fetched(samples, rng=None):
+    rows = samples.images.fetch(samples.chosen, rng)
+    return [(listing.read(content), int(samples.labels[index])) for index, content in rows]
 
 
 def make(root, files):
@@ -75,7 +75,7 @@ def test_whole_sources_get_no_warning(tmp_path, layout):
         ([*PETS, "bird/1.dcm"], "take no label: bird"),
         ([*PETS, "cat/.2.jpg", ".22 rifle/1.jpg", "cat/._1.jpg", ".git/a.png"], r"hidden.*: \.22 rifle, cat/\.2.jpg.$"),
         ([*PETS, "cat/masks/1.png"], "are of that class: cat/masks"),
-        (["train/cat/1.jpg", "train-0.tar"], "archives.*train-0.tar"),
+        (["train/cat/1.jpg", "train-0.tar"], "Passed over.*train-0.tar.*--format webdataset"),
         (["1/a.jpg", "2/a.jpg", "10/a.jpg"], "1 has the label 0, 10 has the label 1.$"),
         (["train/images/1.jpg"], "Warning.*only one class, images"),
         (["n01440764/a/1.jpg", "n01440764/b/1.jpg"], "only one class, n01440764"),
@@ -221,10 +221,10 @@ def large_archive():
 def test_a_compressed_archive_is_read_from_anywhere_and_mixed(tmp_path, large_archive, monkeypatch):
     data, expected = large_archive
     put(tmp_path / "train_images_0.tar.gz", data + bytes(100))
-    selection = listed(tmp_path)
-    assert fetched(selection) == expected
-    monkeypatch.setattr(mixing, "_BUFFER_BYTES", 100_000)
-    mixed = fetched(selection, np.random.default_rng(0))
+    samples = listed(tmp_path)
+    assert fetched(samples) == expected
+    monkeypatch.setattr(shuffle, "_BUFFER_BYTES", 100_000)
+    mixed = fetched(samples, np.random.default_rng(0))
     assert sorted(mixed) == sorted(expected)
     assert all(len({label for _, label in mixed[start : start + 40]}) == 4 for start in range(0, 400, 40))
 

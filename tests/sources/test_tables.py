@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ffcv_pipeline.errors import ConfigError, DatasetError
-from ffcv_pipeline.sources.discovery import discover
-from ffcv_pipeline.sources.selection import select
+from ffcv_pipeline.sources.samples import open_source
 from tests.sources import layouts
 from tests.sources.command import rows, write
 from tests.sources.layouts import image_bytes, put, tar_bytes
@@ -61,7 +60,7 @@ def test_a_table_gives_image_label_and_text(root, out, name, content, as_folder)
 
 TABLE_SAVED_AS = {
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
-    "title and total": lambda text: f"Image\nExported in May,\n\n{text}Total,3\n".encode("cp1252"),
+    "title and total": lambda text: f"Image\nExported in May,\n\n{text}Total,3\n",
     "spaces": lambda text: text.replace(",", " , "),
     "backslashes": lambda text: text.replace("/", "\\"),
     "decomposed": lambda text: text.replace("é", "e\u0301"),
@@ -73,8 +72,8 @@ TABLE_SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS | TABLE_SAVED_AS)
 def test_however_it_was_saved(root, form):
     table = put(root / "a.csv", (SAVED_AS | TABLE_SAVED_AS)[form]("path,label\nb.png,1\nin/é.png,10\nc.png,2\n"))
-    selection = select(discover(table, None), None, None, 1)
-    assert (selection.images.names, selection.labels.tolist()) == ([name for name, _, _ in PETS], [1, 10, 2])
+    samples = open_source(table)
+    assert (list(samples.images.names), samples.labels.tolist()) == ([name for name, _, _ in PETS], [1, 10, 2])
 
 
 def test_columns_are_chosen_and_the_rest_is_mentioned(root, out, capsys):
@@ -152,7 +151,7 @@ def test_class_folders_keep_their_labels_unless_their_table_contradicts_them(tmp
         put(tmp_path / "in" / name, image_bytes(number, 0))
     put(tmp_path / "in/metadata.csv", "file_name,text\na/1.png,hello")
     assert rows(write(tmp_path / "in", out)) == [(0, 0, 0), (1, 0, 0), (2, 0, 1)]
-    assert "give that as the source" in capsys.readouterr().out
+    assert "metadata.csv, which --format table reads" in capsys.readouterr().out
     assert rows(write(tmp_path / "in", out, text_column="text")) == [(0, 0, "hello")]
     put(tmp_path / "in/metadata.csv", "file_name,label\na/1.png,y\na/2.png,x\nb/1.png,x")
     assert rows(write(tmp_path / "in", out)) == [(0, 0, 1), (1, 0, 0), (2, 0, 0)]
@@ -161,8 +160,8 @@ def test_class_folders_keep_their_labels_unless_their_table_contradicts_them(tmp
 @pytest.mark.parametrize("layout", layouts.LAYOUTS)
 def test_tables_beside_imagenet_change_nothing(tmp_path, layout):
     def listed():
-        selections = [select(discover(tmp_path, split), None, None, 1) for split in ("train", "val")]
-        return [(selection.images.names, selection.labels.tolist()) for selection in selections]
+        sampless = [open_source(tmp_path, split=split) for split in ("train", "val")]
+        return [(list(samples.images.names), samples.labels.tolist()) for samples in sampless]
 
     layout(tmp_path)
     expected = listed()

@@ -3,8 +3,7 @@
 import pytest
 
 from ffcv_pipeline.errors import ConfigError, DatasetError
-from ffcv_pipeline.sources.discovery import discover
-from ffcv_pipeline.sources.selection import select
+from ffcv_pipeline.sources.samples import open_source
 from tests.sources import layouts
 from tests.sources.layouts import VAL, WNIDS, put
 
@@ -24,7 +23,7 @@ SAVED_AS = {
 TABLE_SAVED_AS = {
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
     "tabs": lambda text: text.replace(",", "\t"),
-    "title": lambda text: f"Prédictions, 2012\n,\n{text}Total,6\n".encode("cp1252"),
+    "title": lambda text: f"Prédictions, 2012\n,\n{text}Total,6\n",
     "heading": lambda text: text.replace("ImageId,PredictionString", " image_id , PREDICTION STRING"),
     "columns": lambda text: "".join(",".join(["", *line.split(",")[::-1]]) + "\n" for line in text.splitlines()),
     "twice": lambda text: text + text,
@@ -38,13 +37,13 @@ def root(tmp_path_factory):
     return root
 
 
-def val_labels(root, table):
+def val_labels(root, table, **options):
     put(root / "LOC_val_solution.csv", table)
-    return select(discover(root, "val"), None, None, 1).labels.tolist()
+    return open_source(root, split="val", **options).labels.tolist()
 
 
 def class_names(root, content):
-    return select(discover(root, "train"), put(root / "classes.txt", content), None, 1).class_names
+    return open_source(root, split="train", classes=put(root / "classes.txt", content)).class_names
 
 
 @pytest.mark.parametrize("form", SAVED_AS | TABLE_SAVED_AS)
@@ -67,7 +66,7 @@ def test_unusable_label_table(root, change, message):
 
 def test_accented_names_match_however_they_are_encoded_and_composed(tmp_path):
     put(tmp_path / "val/cafe\u0301.png", layouts.image_bytes(0, 0))
-    assert val_labels(tmp_path, "ImageId,PredictionString\nCafé,cup".encode("cp1252")) == [0]
+    assert val_labels(tmp_path, "ImageId,PredictionString\nCafé,cup".encode("cp1252"), encoding="cp1252") == [0]
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -90,3 +89,14 @@ def test_classes_with_comments_and_descriptions(root):
 def test_unusable_classes(root, content, message):
     with pytest.raises(ConfigError, match=message):
         class_names(root, content)
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "Señor"), ("cp932", "白い猫")])
+def test_text_that_is_not_utf_8_needs_its_encoding_named(tmp_path, encoding, text):
+    put(tmp_path / "a.png", layouts.image_bytes(0, 0))
+    table = put(tmp_path / "a.csv", f"path,label\r\n\r\na.png,{text}\r\n".encode(encoding))
+    with pytest.raises(DatasetError, match=r"a\.csv, line 3: the byte 0x.. is not valid UTF-8.*--encoding"):
+        open_source(table)
+    assert open_source(table, encoding=encoding).class_names == [text]
+    with pytest.raises(ConfigError, match="--encoding is 'ansi'"):
+        open_source(table, encoding="ansi")

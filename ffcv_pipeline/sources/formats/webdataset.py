@@ -8,17 +8,21 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._utils.changes import RemarkCounts
-from ..errors import ConfigError, DatasetError
-from . import columns, gaps, names, numbered, text
-from .listing import Listing, Split
-from .options import Options
-from .tar_index import Archive, Part, TarImages, index_each
-from .tar_members import Member
+from ..._utils.changes import RemarkCounts
+from ..._utils.text import decode_text, format_list
+from ...errors import ConfigError, DatasetError
+from .. import columns, names
+from ..archives import shards
+from ..archives.tar import Archive, Part, TarImages, holds_wnid_names, index_each, look_like_shards
+from ..archives.tar_members import Member
+from ..labels import check_label, parse_labels
+from ..listing import Listing, Match, Priority, Split
+from ..location import Location
+from ..options import Options
 
+OPTIONS = ("image_column", "label_column", "text_column")
 _LONGEST_VALUE = 1 << 24
 
 
@@ -28,32 +32,36 @@ class _Columns(NamedTuple):
     text: str | None
 
 
-class Shards(Split):
-    understands = ("image_column", "label_column", "text_column")
+def detect(location: Location, options: Options) -> Match | None:
+    is_asked_for = location.is_selection or options.format or options.names_columns or options.no_labels
+    # Compressed shards are matched only so that the error can say to decompress them.
+    groups = shards.find(location, options, names.ARCHIVES) | shards.find(location, options, [".tar"])
+    match: Match = {}
+    for name, group in groups.items():
+        is_shards = is_asked_for or name or look_like_shards(group.paths)
+        if options.format or (is_shards and not holds_wnid_names(group.paths[0])):
+            match[name] = WebDataset(group, options)
+    return match or None
 
-    def __init__(self, paths: list[Path], options: Options) -> None:
-        self._archives, self._options = [Archive(path) for path in paths], options
-        self.path = paths[0].parent
-        self.layout = f"WebDataset shards ({names.some((path.name for path in paths), 1)})"
 
-    def list(self, workers: int) -> Listing:
-        chosen = _choose(self._archives[0], self._options)
-        parts, labels, texts = zip(*index_each(self._archives, partial(_index, chosen), workers), strict=True)
-        images = TarImages(self._archives, parts, [""] * len(parts))
-        listing = Listing(images, notes=[*gaps.notes([archive.path for archive in self._archives]), *images.notes])
+class WebDataset(Split):
+    priority = Priority.ARCHIVES
+
+    def __init__(self, group: shards.Shards, options: Options) -> None:
+        self._shards, self._options, self.description = group, options, f"WebDataset shards {group}"
+
+    def read(self, workers: int) -> Listing:
+        notes, archives = self._shards.check(), [Archive(path) for path in self._shards.paths]
+        chosen = _choose(archives[0], self._options)
+        index = partial(_index, chosen, self._options.encoding)
+        parts, labels, texts = zip(*index_each(archives, index, workers), strict=True)
+        images = TarImages(archives, parts)
+        listing = Listing(images, notes=notes)
         if chosen.label and images.names:
-            found = columns.labels_of([label for part in labels for label in part], images.names, images.where)
-            listing.labels, listing.classes, listing.numbered, notes = found
-            listing.notes += notes
+            parse_labels([label for part in labels for label in part], images.names, images.where).add_to(listing)
         if chosen.text:
-            listing.values["text"] = captions = columns.Captions([one for part in texts for one in part], images.where)
-            listing.notes += captions.notes
+            columns.add_captions(listing, [text for part in texts for text in part], images.where)
         return listing
-
-
-def is_shard(path: Path) -> bool:
-    """Whether it is surely one, and not the images of one class."""
-    return _has(Archive(path).first_names(), "cls")
 
 
 def _has(members: Iterable[str], column: str) -> bool:
@@ -72,7 +80,7 @@ def _choose(first: Archive, options: Options) -> _Columns:
     kinds = sorted({os.path.basename(name).partition(".")[2] for name in members})
     listed = columns.listed(kinds) + (" An entry of KEY.json is named as in json.caption." if "json" in kinds else "")
     for column, option in ((image, "--image-column"), (label, "--label-column"), (caption, "--text-column")):
-        if column and not _has(members, column):
+        if column and members and not _has(members, column):
             raise ConfigError(f"{first} has no members KEY.{column}, which {option} names. {listed}")
     if not options.no_labels and (label or _has(members, "cls") or not members):
         return _Columns(image, label or "cls", caption)  # A set for classification gets its captions only on request.
@@ -80,12 +88,12 @@ def _choose(first: Archive, options: Options) -> _Columns:
     if not caption and not options.no_labels:
         raise DatasetError(
             f"{first} has no KEY.cls or KEY.txt members to give labels or captions. {listed} Add --label-column, "
-            "--text-column or --no-labels. If each tar file is a class, unpack each into its own folder."
+            "--text-column or --no-labels. If each tar file is a class, add --format imagenet."
         )
     return _Columns(image, None, caption)
 
 
-def _index(chosen: _Columns, archive: Archive) -> tuple[Part, list[Any], list[Any]]:
+def _index(chosen: _Columns, encoding: str | None, archive: Archive) -> tuple[Part, list[Any], list[Any]]:
     notes = RemarkCounts()
     members = archive.members(notes)
     images = [one for one in members if (_is_of(one.name, chosen.image) if chosen.image else names.is_image(one.name))]
@@ -97,7 +105,7 @@ def _index(chosen: _Columns, archive: Archive) -> tuple[Part, list[Any], list[An
         paired = _pair(images, [member for member in members if _is_of(member.name, column)], archive, column)
         used.update(paired)
         with archive.opened(None) as file:
-            return [_value(file.fileno(), member, column, f"{member.name} in {archive}") for member in paired]
+            return [_value(file.fileno(), member, column, f"{member.name} in {archive}", encoding) for member in paired]
 
     labels, texts = read(chosen.label), read(chosen.text)
     for member in members:
@@ -106,11 +114,11 @@ def _index(chosen: _Columns, archive: Archive) -> tuple[Part, list[Any], list[An
     return Part.of(images, notes), labels, texts
 
 
-def _value(descriptor: int, member: Member, column: str, where: str) -> Any:
+def _value(descriptor: int, member: Member, column: str, where: str, encoding: str | None) -> Any:
     if member.size > _LONGEST_VALUE:
         raise DatasetError(f"{where} has {member.size:,} bytes, which is too many for a label or a caption.")
     data = os.pread(descriptor, max(member.size, 0), member.offset)
-    value = "\n".join(text.decode_lines(data)).strip()
+    value = decode_text(data, where, encoding).strip()
     if column == "cls":
         return _class_number(value, where)
     if not column.startswith("json."):
@@ -149,7 +157,7 @@ def _pair(images: list[Member], labels: list[Member], archive: Archive, column: 
     for image in images:
         if not (candidates := waiting[key_of(image.name)]):
             others = sorted(image_names[_up_to_first_dot(image.name)] - {image.name})
-            shared = f" It shares its key with {names.some(others)}." if others else ""
+            shared = f" It shares its key with {format_list(others)}." if others else ""
             what = "label" if suffix == "cls" else f"KEY.{suffix}"
             raise DatasetError(f"{image.name} in {archive} has no {what}.{shared} {rule}")
         paired.append(candidates.pop())
@@ -157,7 +165,7 @@ def _pair(images: list[Member], labels: list[Member], archive: Archive, column: 
         # Where a key has two labels, the one to blame is that which is not named as an image is.
         unmatched = [label.name for label in labels if os.path.splitext(label.name)[0] not in stems]
         blamed = unmatched if len(unmatched) == len(orphans) else [label.name for label in orphans]
-        raise DatasetError(f"{archive} has no image for {names.some(blamed)}. {rule}")
+        raise DatasetError(f"{archive} has no image for {format_list(blamed)}. {rule}")
     return paired
 
 
@@ -171,5 +179,5 @@ def _class_number(value: str, where: str) -> int:
         label = int(value)
     except ValueError:
         raise DatasetError(f"{where} holds {value!r:.64}. It should hold the class's number, as text.") from None
-    numbered.check_label(label, where)
+    check_label(label, where)
     return label

@@ -1,6 +1,7 @@
 """Labels for validation images that are not sorted into classes: Kaggle's table, or the ILSVRC2012 devkit."""
 
 import io
+import os
 import re
 import tarfile
 import unicodedata
@@ -11,11 +12,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from .._utils.extras import require
-from ..errors import DatasetError
-from . import names, text
-from .delimited import Delimited, plain
-from .listing import Classes, Images, Listing
+from ...._utils.extras import require
+from ...._utils.text import decode_text, format_list
+from ....errors import DatasetError
+from ... import names
+from ...delimited import Delimited, plain
+from ...listing import Classes, Images, Listing
+from ...location import list_folder
 
 TABLE = "LOC_val_solution.csv"
 DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"
@@ -24,11 +27,8 @@ _META = "data/meta.mat"
 
 
 class LabelSource(ABC):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def __str__(self) -> str:
-        return self.path.name
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path, self._encoding = path, encoding
 
     @abstractmethod
     def _read(self) -> tuple[dict[str, str], set[str]]:
@@ -38,55 +38,46 @@ class LabelSource(ABC):
     def _key(self, stem: str) -> str:
         """What this source calls an image, given its name without the extension."""
 
-    def label(self, images: Images, notes: list[str]) -> Listing:
+    def label(self, images: Images) -> Listing:
         class_of, all_classes = self._read()
         keys = [self._key(PurePosixPath(name).stem) for name in images.names]
         found = [class_of.get(key) for key in keys]
         if unknown := [name for name, wnid in zip(images.names, found, strict=True) if wnid is None]:
             raise DatasetError(
-                f"{self.path} has no label for {names.some(unknown)}. "
+                f"{self.path} has no label for {format_list(unknown)}. "
                 "Get a whole copy of it, or remove those images if they do not belong to the validation set."
             )
         classes = Classes(sorted(all_classes))
-        labels = classes.labels()
+        labels, notes = classes.labels(), []
         if absent := sorted(class_of.keys() - keys):
-            notes = [*notes, f"Warning: {self} has labels for images that are missing: {names.some(absent)}."]
+            notes.append(f"Warning: {self.path.name} has labels for images that are missing: {format_list(absent)}.")
         return Listing(images, np.array([labels[str(wnid)] for wnid in found], np.int64), classes, notes=notes)
 
 
-def first_in(folders: list[Path]) -> LabelSource | None:
-    """The first table or devkit in one of `folders`."""
-    for folder in folders:
-        entries = [folder / name for name in sorted(_not_images(folder))]
+def find(images: Path, encoding: str | None) -> LabelSource | None:
+    """The table or devkit in the folder `images` or the one above. Kaggle's table lies three folders further up."""
+    folders = [images, images.parent]
+    while names.split_name(folders[-1].name) in ("val", "cls-loc", "data", "ilsvrc"):
+        folders.append(folders[-1].parent)
+    for folder in filter(lambda folder: os.access(folder, os.R_OK), folders):
+        location = list_folder(folder)
+        entries = [folder / name for name in sorted(location.folders + location.files)]
         for path in entries:
             if path.name.lower() == TABLE.lower():
-                return _KaggleTable(path)
+                return _KaggleTable(path, encoding)
         devkits = [path for path in entries if "devkit" in path.name.lower()]
         for path in (folder, *devkits, *(devkit / devkit.name for devkit in devkits)):
             if (path / _GROUND_TRUTH).exists():
-                return _Devkit(path)
+                return _Devkit(path, encoding)
         for path in devkits:
             if re.fullmatch(r".*devkit(_t12)?\.(tar|tar\.gz|tgz)", path.name.lower()):
-                return _Devkit(path)
+                return _Devkit(path, encoding)
     return None
-
-
-def _not_images(folder: Path) -> list[str]:
-    return [name for kind in (True, False) for name in names.entries(folder, kind) if not names.is_image(name)]
-
-
-def find(folders: list[Path], images: Path) -> LabelSource:
-    if found := first_in(folders):
-        return found
-    raise DatasetError(
-        f"The validation images in {images} are not sorted into classes, and nothing gives their labels. Put "
-        f"{DEVKIT} (from image-net.org, packed or unpacked) or {TABLE} (from Kaggle) in {images.parent}."
-    )
 
 
 class _KaggleTable(LabelSource):
     def _key(self, stem: str) -> str:
-        return unicodedata.normalize("NFC", stem).lower()  # macOS spells accented letters otherwise in file names.
+        return unicodedata.normalize("NFC", stem).lower()  # macOS decomposes accented letters in file names.
 
     def _read(self) -> tuple[dict[str, str], set[str]]:
         classes: dict[str, str] = {}
@@ -107,7 +98,7 @@ class _KaggleTable(LabelSource):
     def _rows(self) -> Iterator[tuple[int, str, str]]:
         """The line number and both cells of each row below the heading, wherever that stands."""
         wanted = ("imageid", "predictionstring")
-        table = Delimited(self.path, lambda titles: set(wanted) <= set(map(plain, titles)))
+        table = Delimited(self.path, self._encoding, lambda titles: set(wanted) <= set(map(plain, titles)))
         if not table.has_heading:
             raise DatasetError(
                 f"{self.path} has no heading with the columns ImageId and PredictionString. "
@@ -136,7 +127,9 @@ class _Devkit(LabelSource):
         except Exception as error:  # SciPy raises many kinds.
             raise self._damaged(f"{_META} cannot be read ({type(error).__name__}: {error})") from error
         wnids = []
-        for number, line in enumerate("\n".join(text.decode_lines(ground_truth)).rstrip().split("\n"), 1):
+        for number, line in enumerate(
+            decode_text(ground_truth, f"{self.path}/{_GROUND_TRUTH}").rstrip().split("\n"), 1
+        ):
             if not line.strip().isdecimal() or int(line) not in wnid_of:
                 raise self._damaged(f"line {number} of {_GROUND_TRUTH} is {line!r:.40}, which is not a class's id")
             wnids.append(wnid_of[int(line)])

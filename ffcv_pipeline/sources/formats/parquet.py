@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._utils.extras import require
-from ..errors import DatasetError
-from . import columns, gaps, mixing, names, numbered
-from .listing import Content, Extent, Images, Listing, Split
-from .options import Options
+from ...errors import DatasetError, MissingExtraError
+from .. import columns
+from ..archives import shards, shuffle
+from ..archives.parquet import open_parquet
+from ..labels import numbered_classes, parse_labels
+from ..listing import Content, Extent, Images, Listing, Match, Names, Priority, Split
+from ..location import Location
+from ..options import Options
 
+OPTIONS = ("image_column", "label_column", "text_column", "images")
 _ROWS_A_READ = 16
-_READ_BUFFER = 1 << 20
 _ROWS_A_PAGE = 1024  # Writers check the size of a Parquet page only this often, and a reader holds a whole page.
 _MEMORY_FOR_READERS = 1 << 26
 _FEWEST_READERS, _MOST_READERS = 4, 32
@@ -28,24 +31,39 @@ class _RowGroup(NamedTuple):
     size: int
 
 
+def detect(location: Location, options: Options) -> Match | None:
+    groups = shards.find(location, options, [".parquet"])
+    return {
+        name: ParquetFiles(each, options) for name, each in groups.items() if not _is_metadata(each.paths[0])
+    } or None
+
+
+def _is_metadata(path: Path) -> bool:
+    """img2dataset keeps each shard's metadata in a Parquet file beside it."""
+    if not path.with_suffix(".tar").exists():
+        return False
+    with contextlib.suppress(DatasetError, MissingExtraError), open_parquet(path) as file:
+        return not any("binary" in kind for kind in _kinds(file).values())
+    return True
+
+
 class ParquetFiles(Split):
-    understands = ("image_column", "label_column", "text_column", "images")
+    priority = Priority.ARCHIVES
 
-    def __init__(self, paths: list[Path], options: Options) -> None:
-        self._paths, self._options = paths, options
-        self.path = paths[0].parent
-        self.layout = f"Parquet files ({names.some((path.name for path in paths), 1)})"
+    def __init__(self, group: shards.Shards, options: Options) -> None:
+        self._shards, self._paths, self._options = group, group.paths, options
+        self.description = f"Parquet files {group}"
 
-    def list(self, workers: int) -> Listing:
-        groups, declared = [], None
+    def read(self, workers: int) -> Listing:
+        notes, groups, declared = self._shards.check(), [], None
         image_names: list[str] = []
         labels: list[Any] = []
         texts: list[Any] = []
         titles: set[str] = set()
-        with _opened(self._paths[0]) as file:
+        with open_parquet(self._paths[0]) as file:
             chosen = _choose(self._paths[0], file, self._options)
         for path in self._paths:
-            with _opened(path) as file:
+            with open_parquet(path) as file:
                 for collected, own in zip((image_names, labels, texts), _read_columns(path, file, chosen), strict=True):
                     collected += own
                 if labels and {type(labels[0]), type(labels[-1])} == {int, str}:
@@ -65,21 +83,20 @@ class ParquetFiles(Split):
                     group = file.metadata.row_group(number)
                     groups.append(_RowGroup(path, number, group.num_rows, group.total_byte_size))
         rows = _Rows(groups, image_names, chosen.image, self._options.images)
-        listing = Listing(rows, notes=[*gaps.notes(self._paths), *columns.note_unused(titles, chosen)])
+        listing = Listing(rows, notes=notes + columns.note_unused(titles, chosen))
         if labels:
             _label(listing, labels, declared, rows.row)
         if texts:
-            listing.values["text"] = captions = columns.Captions(texts, rows.where)
-            listing.notes += captions.notes
+            columns.add_captions(listing, texts, rows.where)
         return listing
 
 
 def _label(listing: Listing, values: list[Any], declared: list[str] | None, where: Callable[[int], str]) -> None:
-    labels, listing.classes, listing.numbered, notes = columns.labels_of(values, listing.images.names, where)
-    listing.labels = labels
-    listing.notes += notes
+    parsed = parse_labels(values, listing.images.names, where)
+    parsed.add_to(listing)
+    labels = parsed.labels
     if declared and listing.numbered:
-        listing.classes = numbered.classes_of(labels, listing.images.names, declared)
+        listing.classes = numbered_classes(labels, listing.images.names, declared)
         if len(declared) < len(listing.classes.names):
             listing.notes.append(
                 f"Warning: the files name {len(declared):,} classes but have labels up to {labels.max():,}, "
@@ -91,10 +108,13 @@ class _Rows(Images):
     """Rows can be read only in order within a row group, so a shuffle reads several groups side by side."""
 
     def __init__(self, groups: list[_RowGroup], image_names: list[str], column: str, folder: Path | None) -> None:
-        self._groups, self.names, self._column, self._folder = groups, image_names, column, folder
+        self._groups, self._column, self._folder = groups, column, folder
+        self.names = Names(Names.pack([name.replace("\0", "\\0") for name in image_names]))
         self._starts = np.cumsum([0, *(group.rows for group in groups)])
-        self.sizes = np.array([group.size for group in groups], np.int64)
-        self.modified = max((path.stat().st_mtime_ns for path in {group.path for group in groups}), default=0)
+
+    def stat(self) -> tuple[np.ndarray, int]:
+        modified = max(path.stat().st_mtime_ns for path in {group.path for group in self._groups})
+        return np.array([group.size for group in self._groups], np.int64), modified
 
     def where(self, index: int) -> str:
         return f"{self.names[index]} in {self._groups[self._group_of(index)].path}"
@@ -105,28 +125,22 @@ class _Rows(Images):
         first = next(first for first, group in enumerate(self._groups) if group.path == path)
         return f"Row {index - self._starts[first]} of {path}"
 
-    def fetch(self, chosen: np.ndarray, shuffle: np.random.Generator | None) -> Iterator[tuple[int, Content]]:
-        runs = self._by_group(chosen)
-        if shuffle is None:
-            return (row for run in runs for row in self._read(run))
+    def fetch(self, chosen: np.ndarray, rng: np.random.Generator | None) -> Iterator[tuple[int, Content]]:
         page_size = max(group.size * min(_ROWS_A_PAGE / max(group.rows, 1), 1) for group in self._groups)
         readers = int(np.clip(_MEMORY_FOR_READERS // max(page_size, 1), _FEWEST_READERS, _MOST_READERS))
-        return mixing.mix(runs, self._read, readers, shuffle)
+        return shuffle.mix(shuffle.cut(chosen, self._starts), self._read, readers, rng)
 
     def probe(self, chosen: np.ndarray, count: int) -> Iterator[tuple[int, Content]]:
-        return mixing.probe(self._by_group(chosen), self._read, count)
+        return shuffle.probe(shuffle.cut(chosen, self._starts), self._read, count)
 
     def _group_of(self, index: int) -> int:
         return int(self._starts.searchsorted(index, side="right")) - 1
-
-    def _by_group(self, chosen: np.ndarray) -> list[np.ndarray]:
-        return [run for run in np.split(chosen, chosen.searchsorted(self._starts[1:-1])) if len(run)]
 
     def _read(self, run: np.ndarray) -> Iterator[tuple[int, Content]]:
         """Ascending rows of one group."""
         number = self._group_of(run[0])
         group, end = self._groups[number], int(self._starts[number])
-        with _opened(group.path) as file:
+        with open_parquet(group.path) as file:
             batches = file.iter_batches(_ROWS_A_READ, [group.number], [self._column], use_threads=False)
             for index in map(int, run):
                 while index >= end:
@@ -143,25 +157,6 @@ def _content(image: Any, folder: Path) -> Content:
     if image.get("bytes") is None and image.get("path"):  # The format lets a row refer to a file.
         return Extent(str(folder / image["path"]))
     return image.get("bytes") or b""
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    arrow = require("pyarrow", "parquet", "Reading Parquet files")
-    parquet = require("pyarrow.parquet", "parquet", "Reading Parquet files")
-    try:
-        with path.open("rb") as stream:
-            yield parquet.ParquetFile(stream, buffer_size=_READ_BUFFER, pre_buffer=False)
-    except (arrow.ArrowException, OSError, StopIteration) as error:
-        raise DatasetError(
-            f"{path} cannot be read as Parquet ({str(error).strip().rstrip('.')}). "
-            "Download it again; after a git clone, run `git lfs pull`."
-        ) from error
-
-
-def holds_images(path: Path) -> bool:
-    with _opened(path) as file:
-        return any("binary" in kind for kind in _kinds(file).values())
 
 
 def _choose(path: Path, file: Any, options: Options) -> columns.Chosen:

@@ -4,14 +4,15 @@ import os
 import tarfile
 from typing import Any, NamedTuple
 
-from .._utils.changes import RemarkCounts
-from ..errors import DatasetError
-from . import names
-from .listing import DANGLING
+from ..._utils.changes import RemarkCounts
+from ...errors import DatasetError
+from .. import names
+from ..listing import BROKEN_LINK
 
 _END_MARK = 2 * tarfile.BLOCKSIZE
-_USUAL_ZEROS = _END_MARK + tarfile.RECORDSIZE  # with the padding to a whole record
-_BYTES_A_READ = 1 << 20
+_USUAL_PADDING = _END_MARK + tarfile.RECORDSIZE  # with the padding to a whole record
+_LONGEST_PADDING = 1 << 24
+_TYPE_FLAG = 156  # its offset in a header
 _LONGEST_CHAIN = 40  # of links, as in Linux
 _TOO_MANY_ZEROS = (
     "Warning: a download that has stopped leaves zeros in place of members, so compare with the originals these "
@@ -40,58 +41,47 @@ def first_names(file: Any, count: int) -> list[str]:
 def walk(file: Any, end: float, title: str, notes: RemarkCounts) -> list[Member]:
     """The files and links from the file's position to `end`, without clutter, in stored order. Raises TarError.
 
-    It goes on past the mark that ends an archive, because archives may have been joined by `cat`.
+    `ignore_zeros` reads on through archives that were joined by `cat`. It also skips damaged headers, so whatever it
+    has skipped is checked to be padding.
     """
-    start, members = file.tell(), []
-    while True:
-        with tarfile.TarFile(fileobj=file) as archive:
-            members += _with_links_resolved(archive.getmembers(), title)
-            mark = archive.offset
-        # tarfile takes a damaged or missing header for the end, where a whole archive has zeros.
-        zeros, more = _zeros_from(file, mark, end)
-        if zeros < (_END_MARK if more else tarfile.BLOCKSIZE):
-            raise tarfile.ReadError(f"it breaks off at byte {mark - start:,}")
-        if zeros > _USUAL_ZEROS:
-            notes.add([_TOO_MANY_ZEROS], f"{title} ({zeros:,} from byte {mark - start:,})")
-        following = mark + zeros // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE
-        if more and _is_a_header(file, following):
-            file.seek(following)
-        elif more and _has_byte(file, mark + _USUAL_ZEROS, end):  # Some programs leave junk in the padding.
-            raise tarfile.ReadError(f"it has zeros in place of a member at byte {mark - start:,}")
-        else:
-            break
+    start = position = file.tell()
+    archives: list[list[tarfile.TarInfo]] = [[]]
+
+    def check_padding(stop: float, shortest: int) -> None:
+        file.seek(position)
+        padding = file.read(int(max(min(stop - position, _LONGEST_PADDING), 0)))
+        if not padding.startswith(bytes(shortest)) or b"ustar" in padding:
+            raise tarfile.ReadError(f"it breaks off at byte {position - start:,}")
+        if len(padding) == _LONGEST_PADDING or padding[_USUAL_PADDING:].strip(b"\0"):  # Usual padding may hold junk.
+            raise tarfile.ReadError(f"it has zeros in place of a member at byte {position - start:,}")
+        if len(padding) > _USUAL_PADDING:
+            notes.add([_TOO_MANY_ZEROS], f"{title} ({len(padding):,} from byte {position - start:,})")
+
+    class Header(tarfile.TarInfo):
+        @classmethod
+        def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+            is_over = archive.offset >= min(end, position + _LONGEST_PADDING)
+            return None if is_over else super().fromtarfile(archive)
+
+    with tarfile.TarFile(fileobj=file, tarinfo=Header, ignore_zeros=True) as archive:
+        for entry in archive:
+            if entry.offset > position and not _is_global_header(file, position):
+                check_padding(entry.offset, _END_MARK)
+                archives.append([])
+            archives[-1].append(entry)
+            position = archive.offset
+    check_padding(end, tarfile.BLOCKSIZE)
+    members = [member for entries in archives for member in _with_links_resolved(entries, title)]
     for member in members:
         if names.is_hidden_image(member.name):
             notes.add(["Passed over hidden images"], f"{member.name} in {title}")
     return [member for member in members if not names.is_cluttered_path(member.name)]
 
 
-def _zeros_from(file: Any, start: int, end: float) -> tuple[int, bool]:
-    """How many zero bytes there are in a row, and whether anything follows them."""
-    file.seek(start)
-    count = 0
-    while data := file.read(int(max(min(_BYTES_A_READ if count else _USUAL_ZEROS, end - start - count), 0))):
-        if data != bytes(len(data)):
-            return count + len(data) - len(data.lstrip(b"\0")), True
-        count += len(data)
-    return count, False
-
-
-def _has_byte(file: Any, position: int, end: float) -> bool:
-    file.seek(position)
-    return position < end and bool(file.read(1))
-
-
-def _is_a_header(file: Any, position: int) -> bool:
-    file.seek(position)
-    block = file.read(tarfile.BLOCKSIZE)
-    try:
-        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-    except tarfile.HeaderError:
-        if len(block) < tarfile.BLOCKSIZE or b"ustar" in block:
-            raise
-        return False
-    return True
+def _is_global_header(file: Any, position: int) -> bool:
+    """`git archive` writes one, and tarfile does not list it."""
+    file.seek(position + _TYPE_FLAG)
+    return file.read(1) == tarfile.XGLTYPE
 
 
 def _with_links_resolved(entries: list[tarfile.TarInfo], title: str) -> list[Member]:
@@ -113,7 +103,7 @@ def _extent(entry: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) -> tupl
         if entry.isreg():
             return entry.offset_data, entry.size
         entry = by_name.get(_target(entry), entry)
-    return 0, DANGLING
+    return 0, BROKEN_LINK
 
 
 def _target(link: tarfile.TarInfo) -> str:

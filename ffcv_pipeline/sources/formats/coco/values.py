@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._utils.changes import remark
-from .._utils.extras import require
-from ..errors import ConfigError, DatasetError
-from ..fields import BoxesField, KeypointsField, MaskField
-from ..writer.chunk import SampleError
-from .listing import Values
-from .options import ANNOTATIONS, Options
+from ...._utils.changes import remark
+from ...._utils.extras import require
+from ....errors import ConfigError, DatasetError, SampleError
+from ....fields import BoxesField, KeypointsField, MaskField
+from ...listing import Values
+from ...options import ANNOTATIONS, Options
 
 _KEYS = {"mask": "segmentation", "boxes": "bbox", "keypoints": "keypoints"}
 _FEWEST_POLYGON_NUMBERS = 6

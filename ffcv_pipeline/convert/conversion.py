@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,20 +12,21 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
-from ..errors import ConfigError, DatasetError, WriteError
-from ..fields import Field, IntField, RGBImageField
+from .._utils.changes import collecting
+from .._utils.text import format_list
+from ..errors import ConfigError, DatasetError, SampleError, WriteError
+from ..fields import RGBImageField
 from ..format import layout
 from ..format.extension import Checksummer, Description, Shard
 from ..imaging.opencv import encode_jpeg, shrink
+from ..sources.formats.ffcv.files import FfcvFiles
+from ..sources.listing import SampleRef, read
+from ..sources.samples import Samples
 from ..storage.names import Alone
-from ..writer.chunk import SampleError
 from ..writer.feed import Feed, write_feed
 from ..writer.output import Name, open_output, shown, written_at
 from ..writer.partial_file import PartialFile
 from ..writer.schema import Schema
-from . import decoding, listing, names
-from .formats.ffcv.files import FfcvFiles
-from .selection import Selection
 
 _FEWEST_PROBES, _MOST_PROBES = 24, 256
 _TABLE_BYTES_A_SAMPLE = 100
@@ -36,40 +36,34 @@ _TABLE_BYTES_A_SAMPLE = 100
 class Settings:
     """All that decides the file's bytes, apart from the images. It is stored in the file."""
 
-    split: str
     max_resolution: int
     compress_probability: float
     jpeg_quality: int
     seed: int
     shuffled: bool
     skip_bad: bool
-    upright: bool = False
 
 
 class Conversion:
     """`part` is (I, N), to write only the Ith of N runs of the samples that the whole file would hold."""
 
-    def __init__(
-        self, selection: Selection, settings: Settings, output: Name, part: tuple[int, int] | None = None
-    ) -> None:
-        self._selection, self._settings, self._output = selection, settings, output
-        total = len(selection.chosen)
+    def __init__(self, samples: Samples, settings: Settings, output: Name, part: tuple[int, int] | None = None) -> None:
+        self._samples, self._settings, self._output = samples, settings, output
+        total = len(samples.chosen)
         count = int(np.clip(total // 200, _FEWEST_PROBES, _MOST_PROBES))
-        self._probes = [content for _, content in selection.images.probe(selection.chosen, count)]
-        stored = vars(settings) | {"source_signature": self._source_signature()}
-        if (
-            not settings.upright
-        ):  # Files that were written before there was such a setting must still count as complete.
-            del stored["upright"]
+        self._probes = [*samples.images.probe(samples.chosen, count)]
+        self._sizes, self._modified = samples.images.stat()
+        stored = {"split": samples.split} | vars(settings) | ({"upright": True} if samples.upright else {})
+        stored["source_signature"] = self._source_signature()
         self._skipped: Counter[int] = Counter()  # by label
-        self.description = Description(selection.class_names or None, stored)
+        self.description = Description(samples.class_names or None, stored)
         index, parts = part or (0, 1)
         if parts > total:
             raise ConfigError(f"{total:,} images cannot be cut into {parts:,} shards. Ask for fewer.")
         self.positions = range(total * index // parts, total * (index + 1) // parts)
         if part:
             # A shard that met a bad image is written again with --skip-bad, and must still fit the others.
-            shared = json.dumps([stored | {"skip_bad": None}, selection.class_names], sort_keys=True)
+            shared = json.dumps([stored | {"skip_bad": None}, samples.class_names], sort_keys=True)
             self.description.shard = Shard(index, parts, Checksummer(shared.encode()).hexdigest())
         self.size = 0  # of the file, once it is written
 
@@ -85,29 +79,33 @@ class Conversion:
 
     def is_complete(self) -> bool:
         """Whether the output is a finished file from the same images and settings."""
-        stored, wanted, selection = self._existing, self.description, self._selection
+        stored, wanted, samples = self._existing, self.description, self._samples
         if stored is None or (stored.class_names, stored.shard) != (wanted.class_names, wanted.shard):
             return False
         # Without bad images, that flag changes nothing.
         same_settings = stored.settings | ({} if stored.skipped else {"skip_bad": self._settings.skip_bad})
-        modified = max([selection.images.modified, *(values.modified for values in selection.values.values())])
+        modified = max([self._modified, *(values.modified() for values in samples.values.values())])
         written = written_at(self._output)
         return same_settings == wanted.settings and (written is None or modified <= written)
 
     def run(self, workers: int, say: Callable[[str], None]) -> int:
         """Returns the number of images written. Those left out are in `description.skipped`."""
         self._refuse_to_replace_another_part()
-        images = self._selection.images
+        images = self._samples.images
         feed = Feed(
             count=len(self.positions),
-            tickets=self._tickets(),
+            refs=self._refs(),
             load=self._load,
-            describe=lambda ticket: images.where(ticket[0]),
-            source_name=lambda ticket: images.names[ticket[0]],
+            describe=lambda ref: images.where(ref[0]),
+            source_name=lambda ref: images.names[ref[0]],
             on_bad=self._on_bad,
             first_position=self.positions.start,
         )
-        schema = Schema(self._fields())
+        settings = self._settings
+        image = RGBImageField(
+            "proportion", settings.max_resolution, None, settings.jpeg_quality, settings.compress_probability
+        )
+        schema = Schema(self._samples.fields(image))
         with open_output(self._output) as file:  # This clears leftovers, which may be what fills the disk.
             self._check_room(file, say)
             count = write_feed(
@@ -123,28 +121,12 @@ class Conversion:
         for line in feed.changes.lines():
             say(line)
         if emptied := self._classes_all_skipped():
-            say(f"Warning: every image of these classes was bad, so they have none: {names.some(emptied)}.")
+            say(f"Warning: every image of these classes was bad, so they have none: {format_list(emptied)}.")
         return count
 
-    def _fields(self) -> dict[str, Field]:
-        settings, selection = self._settings, self._selection
-        image = RGBImageField(
-            "proportion", settings.max_resolution, None, settings.jpeg_quality, settings.compress_probability
-        )
-        label = {} if selection.labels is None else {"label": IntField()}
-        return {"image": image, **label, **{name: values.field for name, values in selection.values.items()}}
-
-    def _load(self, ticket: listing.Ticket) -> tuple[Any, ...]:
-        labels, values, index = self._selection.labels, self._selection.values.values(), ticket[0]
-
-        def annotated_size() -> tuple[int, int] | None:
-            return next(filter(None, (each.size(index) for each in values)), None)
-
-        pixels = decoding.decode(
-            self._selection.images.redeem(ticket), self._settings.upright, annotated_size if values else None
-        )
-        label = () if labels is None else (int(labels[index]),)
-        return pixels, *label, *(each.load(index, *pixels.shape[:2]) for each in values)
+    def _load(self, ref: SampleRef) -> tuple[Any, ...]:
+        pixels = self._samples.pixels(ref[0], read(self._samples.images.resolve(ref)))
+        return pixels, *self._samples.other_values(ref[0], *pixels.shape[:2])
 
     def _refuse_to_replace_another_part(self) -> None:
         """Otherwise jobs that were all given one name would each report success, and leave one part."""
@@ -157,29 +139,29 @@ class Conversion:
             )
 
     def _classes_all_skipped(self) -> list[str]:
-        selection = self._selection
-        if selection.labels is None:
+        samples = self._samples
+        if samples.labels is None:
             return []
-        counts = np.bincount(selection.labels[selection.chosen])
-        return [selection.class_names[label] for label, count in self._skipped.items() if count == counts[label]]
+        counts = np.bincount(samples.labels[samples.chosen])
+        return [samples.class_names[label] for label, count in self._skipped.items() if count == counts[label]]
 
-    def _tickets(self) -> Iterator[listing.Ticket]:
-        selection = self._selection
+    def _refs(self) -> Iterator[SampleRef]:
+        samples = self._samples
         shuffle = np.random.default_rng(self._settings.seed) if self._settings.shuffled else None
-        return selection.images.fetch_part(selection.chosen, shuffle, self.positions)
+        return samples.images.refs(samples.chosen, shuffle, self.positions)
 
-    def _on_bad(self, ticket: listing.Ticket, reason: str) -> None:
-        images, labels = self._selection.images, self._selection.labels
+    def _on_bad(self, ref: SampleRef, reason: str) -> None:
+        images, labels = self._samples.images, self._samples.labels
         if not self._settings.skip_bad:
             raise DatasetError(
-                f"Cannot use the image {images.where(ticket[0])}: {reason}. "
+                f"Cannot use the image {images.where(ref[0])}: {reason}. "
                 "Replace or remove it, or add --skip-bad to leave such images out."
             )
-        self.description.skipped.append([images.names[ticket[0]], reason])
+        self.description.skipped.append([images.names[ref[0]], reason])
         if labels is not None:
-            self._skipped[int(labels[ticket[0]])] += 1
+            self._skipped[int(labels[ref[0]])] += 1
         if len(self.description.skipped) == len(self.positions):
-            raise DatasetError(f"None of the images can be used. The last is {images.where(ticket[0])}: {reason}.")
+            raise DatasetError(f"None of the images can be used. The last is {images.where(ref[0])}: {reason}.")
 
     def _check_room(self, file: PartialFile, say: Callable[[str], None]) -> None:
         expected, disk = self._expected_size(), shutil.disk_usage(file.folder)
@@ -199,9 +181,11 @@ class Conversion:
 
     def _expected_size(self) -> int:
         settings, sizes = self._settings, []
-        for content in self._probes:
-            with contextlib.suppress(SampleError, ValueError):  # The run itself will report it.
-                pixels = shrink(decoding.decode(content), settings.max_resolution)
+        for index, content in self._probes:
+            with contextlib.suppress(SampleError, ValueError), collecting():  # The run itself will report it.
+                pixels = shrink(
+                    np.ascontiguousarray(self._samples.pixels(index, read(content))), settings.max_resolution
+                )
                 sizes.append((len(encode_jpeg(pixels, settings.jpeg_quality)), pixels.nbytes))
         jpeg, raw = np.mean(sizes, axis=0) if sizes else (0, 0)
         each = settings.compress_probability * jpeg + (1 - settings.compress_probability) * raw
@@ -209,16 +193,15 @@ class Conversion:
 
     def _source_signature(self) -> str:
         """Names, sizes, labels and a few images' bytes. No paths or times, so a copy of the source has the same one."""
-        selection, state = self._selection, Checksummer()
-        for name in selection.images.names:
-            state.update(os.fsencode(name) + b"\0")
-        for numbers in (selection.images.sizes, selection.labels, selection.chosen):
+        samples, state = self._samples, Checksummer()
+        state.update(samples.images.names.data)
+        for numbers in (self._sizes, samples.labels, samples.chosen):
             state.update(b"" if numbers is None else numbers.astype("<i8").tobytes())
-        for name, values in selection.values.items():
+        for name, values in samples.values.items():
             state.update(name.encode() + np.asarray(values.field.to_binary()).tobytes())
             for piece in values.signature():
                 state.update(piece)
-        for content in self._probes:
-            with contextlib.suppress(OSError):
-                state.update(listing.read(content))
+        for _, content in self._probes:
+            with contextlib.suppress(SampleError):
+                state.update(read(content))
         return state.hexdigest()

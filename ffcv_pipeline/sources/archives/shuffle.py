@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from .listing import Content
+from ..listing import Content
 
 _BUFFER_BYTES = 1 << 26
 _RUNS_TO_PROBE = 8
@@ -14,25 +14,33 @@ _BYTES_OF_BOOKKEEPING = 200  # for each sample in the buffer
 Row = tuple[int, Content]
 
 
-def mix(
-    runs: list[np.ndarray], read: Callable[[np.ndarray], Iterator[Row]], readers: int, rng: np.random.Generator
-) -> Iterator[Row]:
-    """Put the runs in random order, cut that into `readers` equal lanes, and read those side by side.
+def cut(chosen: np.ndarray, run_starts: np.ndarray) -> list[np.ndarray]:
+    """The ascending indices `chosen`, by run."""
+    return [run for run in np.split(chosen, chosen.searchsorted(run_starts)) if len(run)]
 
-    The lanes end together, so the end of the file is as mixed as the rest. A buffer then breaks up their rhythm.
+
+def mix(
+    runs: list[np.ndarray], read: Callable[[np.ndarray], Iterator[Row]], readers: int, rng: np.random.Generator | None
+) -> Iterator[Row]:
+    """Put the runs in random order, cut that into `readers` equal parts, and read those side by side.
+
+    The parts end together, so the end of the file is as mixed as the rest. A buffer then hides their regular order.
+    Without `rng`, the samples come in order.
     """
+    if rng is None:
+        return (row for run in runs for row in read(run))
     shuffled = [runs[number] for number in rng.permutation(len(runs))]
     indices = np.concatenate(shuffled)
     run_ends = np.cumsum([len(run) for run in shuffled])
 
-    def lane(start: int, end: int) -> Iterator[Row]:
+    def part(start: int, end: int) -> Iterator[Row]:
         cuts = [start, *run_ends[(start < run_ends) & (run_ends < end)], end]
         for first, last in itertools.pairwise(cuts):
             yield from read(indices[first:last])
 
     bounds = np.unique(np.linspace(0, len(indices), readers + 1).round().astype(np.int64))
-    turns = itertools.zip_longest(*itertools.starmap(lane, itertools.pairwise(bounds)))
-    return _through_buffer((row for turn in turns for row in turn if row is not None), rng)
+    rounds = itertools.zip_longest(*itertools.starmap(part, itertools.pairwise(bounds)))
+    return _through_buffer((row for rows in rounds for row in rows if row is not None), rng)
 
 
 def probe(runs: list[np.ndarray], read: Callable[[np.ndarray], Iterator[Row]], count: int) -> Iterator[Row]:

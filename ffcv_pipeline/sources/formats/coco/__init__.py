@@ -6,21 +6,48 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..errors import ConfigError, DatasetError
-from . import coco_values, names, paths
-from .coco_values import Annotated
-from .listing import Classes, Listing, Split
-from .options import Options
+from ...._utils.text import decode_text, format_list
+from ....errors import ConfigError, DatasetError
+from ... import names
+from ...files import Files, PathFinder
+from ...listing import Classes, Listing, Match, Priority, Refused, Split
+from ...location import Location, group_by_split, list_folder, unreadable
+from ...options import Options
+from .values import Annotated, values_of
 
+OPTIONS = ("images", "annotations", "ignore_index")
 BACKGROUND = "background"
 _KINDS = ("instances", "person_keypoints")  # of COCO's own files, in the order of preference
 _NOT_OBJECTS = ("captions", "image_info", "panoptic", "stuff")
 _BYTES_TO_RECOGNISE = 1 << 20
+_MOST_FILES_TRIED = 64  # More JSON files than this are one for each image.
 
 
-def is_coco(path: Path) -> bool:
+def detect(location: Location, options: Options) -> Match | None:
+    files = location.with_suffix(".json")
+    if len(files) > _MOST_FILES_TRIED:
+        files = [path for path in files if re.search("annotation|instances|coco", path.name.lower())]
+    for folder in location.subfolders:
+        if folder.name.lower() in ("annotations", "annotation"):
+            files += list_folder(folder).with_suffix(".json")[:_MOST_FILES_TRIED]
+    is_named = location.is_selection and len(files) == 1
+    match: Match = {}
+    for name, paths in group_by_split(files, options.split, location).items():
+        paths = paths if is_named else _best(paths, options)
+        if len(paths) > 1:
+            error = ConfigError(
+                f"{paths[0].parent} has several files of annotations: {format_list(path.name for path in paths)}. "
+                "Give the one that you mean as the source."
+            )
+            match[name] = Refused(f"COCO annotations in {paths[0].parent}", error, Priority.FILES)
+        elif paths and (name or is_named or options.format or not options.no_labels):
+            match[name] = Coco(paths[0], name or location.split or "train", options)
+    return match or None
+
+
+def _is_coco(path: Path) -> bool:
     """By its two ends, since the whole may take half a minute to parse."""
-    if path.suffix.lower() != ".json" or not path.is_file():
+    if not path.is_file():
         return False
     try:
         with path.open("rb") as file:
@@ -28,37 +55,28 @@ def is_coco(path: Path) -> bool:
             file.seek(max(path.stat().st_size - _BYTES_TO_RECOGNISE, 0))
             ends += file.read()
     except OSError as error:
-        raise names.unreadable(path, error) from error
+        raise unreadable(path, error) from error
     ends = ends.replace(b"\0", b"")  # UTF-16
     return b'"file_name"' in ends and (b'"categories"' in ends or b'"category_id"' in ends)
 
 
-def best(files: list[Path], options: Options) -> Path | None:
-    """The file to read, of those that belong to one split."""
-    files = [path for path in files if not path.name.lower().startswith(_NOT_OBJECTS) and is_coco(path)]
+def _best(files: list[Path], options: Options) -> list[Path]:
+    """Those of one split's files that are COCO's, and of the kind to read."""
+    files = [path for path in files if not path.name.lower().startswith(_NOT_OBJECTS) and _is_coco(path)]
     for kind in _KINDS[:: -1 if "keypoints" in (options.annotations or ()) else 1]:
         if of_the_kind := [path for path in files if path.name.lower().startswith(kind)]:
-            files = of_the_kind
-            break
-    if len(files) > 1:
-        raise ConfigError(
-            f"{files[0].parent} has several files of annotations: {names.some(path.name for path in files)}. "
-            "Give the one that you mean as the source."
-        )
-    return files[0] if files else None
+            return of_the_kind
+    return files
 
 
 class Coco(Split):
     """Class 0 is the background, as torchvision's models expect. The categories follow in the order of their ids."""
 
-    may_have_labels = False
-    understands = ("images", "annotations", "ignore_index")
-
     def __init__(self, path: Path, name: str, options: Options) -> None:
         self._file, self._name, self._options = path, name, options
-        self.path, self.layout = path.parent, f"COCO annotations ({path.name})"
+        self.path, self.description = path.parent, f"COCO annotations ({path.name}) in {path.parent}"
 
-    def list(self, workers: int) -> Listing:
+    def read(self, workers: int) -> Listing:
         content = self._read()
         categories = sorted(self._by_id(content, "categories", ("name",)).values(), key=_order_of)
         if categories and str(categories[0]["name"]).strip("_").lower() == BACKGROUND:  # As labelme lists it.
@@ -69,11 +87,10 @@ class Coco(Split):
         if not entries:
             raise DatasetError(f"{self._file} lists no images.")
         given = [str(entry["file_name"]) for entry in entries.values()]
-        folder = paths.folder_of(given, self._folders(), self._file)
-        images = paths.NamedFiles(folder, given, self._file)
+        images = PathFinder.best(given, self._folders(), self._file).files(given, self._file)
         objects, notes = self._objects(content["annotations"], entries, categories)
         annotated = [Annotated(entry, objects[key]) for key, entry in entries.items()]
-        notes = [f"Found the images in {folder}.", *images.notes, *notes]
+        notes = [f"Found the images in {images.folder}.", *notes]
 
         def narrow(kept: Any) -> Listing:
             wanted = [categories[label - 1] for label in kept if label]
@@ -86,24 +103,26 @@ class Coco(Split):
 
         return Listing(images, None, _classes(categories), narrow=narrow)
 
-    def _listing(self, images: paths.NamedFiles, annotated: Any, categories: Any, notes: Any) -> Listing:
-        values, about = coco_values.values_of(annotated, categories, self._options, self._file)
+    def _listing(self, images: Files, annotated: Any, categories: Any, notes: Any) -> Listing:
+        values, about = values_of(annotated, categories, self._options, self._file)
         if bare := [name for name, image in zip(images.names, annotated, strict=True) if not image.objects]:
-            about.append(f"Kept the images that have no annotations: {names.some(bare)}.")
+            about.append(f"Kept the images that have no annotations: {format_list(bare)}.")
         moved = [
             f"{category['name']} (id {category['id']}) is {label}"
             for label, category in enumerate(categories, 1)
             if str(category["id"]) != str(label)
         ]
         if moved:
-            about.append(f"Class 0 is the background and the categories follow it without gaps: {names.some(moved)}.")
+            about.append(f"Class 0 is the background and the categories follow it without gaps: {format_list(moved)}.")
         return Listing(images, None, _classes(categories), notes=[*notes, *about], values=values)
 
     def _read(self) -> dict[str, Any]:
         try:
-            content = json.loads(self._file.read_bytes())
+            content = json.loads(decode_text(self._file.read_bytes(), self._file, self._options.encoding))
         except OSError as error:
-            raise names.unreadable(self._file, error) from error
+            raise unreadable(self._file, error) from error
+        except DatasetError:
+            raise
         except (ValueError, RecursionError) as error:
             raise DatasetError(
                 f"{self._file} is not JSON ({error}). Download or export it again. "
@@ -147,7 +166,7 @@ class Coco(Split):
             else:
                 strays[key] += 1
         warning = (
-            f"Warning: passed over the annotations of images that the file does not list: ids {names.some(strays)}."
+            f"Warning: passed over the annotations of images that the file does not list: ids {format_list(strays)}."
         )
         return objects, [warning] * bool(strays)
 
@@ -159,9 +178,9 @@ class Coco(Split):
         candidates = []
         for root in (self.path, self.path.parent) if "ann" in self.path.name.lower() else (self.path,):
             for folder in (root, root / "images", root / "data"):
-                inner = names.subfolders(folder) if folder.is_dir() else []
+                inner = list_folder(folder).subfolders if folder.is_dir() else []
                 inner = [path for path in inner if path.name == own] + [
-                    path for path in inner if self._options.split and names.mentions(path.name, self._name)
+                    path for path in inner if names.mentions(path.name, self._name)
                 ]
                 candidates += [*inner, *(path / "images" for path in inner)]
             candidates += [root, root / "images", root / "data", root / "JPEGImages"]

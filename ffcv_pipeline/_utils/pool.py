@@ -20,8 +20,8 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
-from .._utils.limits import memory_limit, shortage
 from ..errors import Error, WriteError
+from .limits import memory_limit, shortage
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -1,0 +1,1 @@
+"""Files that hold many images, for the formats that are built on them."""
