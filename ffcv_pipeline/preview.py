@@ -13,7 +13,7 @@ from .fields.decoders import RandomResizedCropRGBImageDecoder
 from .fields.tied import TiedField
 from .format.column import Column
 from .format.masks import batch_type
-from .imaging import captions, overlays
+from .imaging import drawing
 from .loader import Loader, OrderOption
 from .reader import Reader
 from .storage.names import Names
@@ -44,14 +44,14 @@ def draw_grid(path: Names, count: int, resolution: int, seed: int) -> Image.Imag
     batch = dict(zip((name for name in reader.field_names if pipelines[name]), outputs, strict=True))
 
     columns = min(math.ceil(math.sqrt(2 * count)), count)
-    width, height = resolution + _GAP, resolution + captions.HEIGHT
+    width, height = resolution + _GAP, resolution + drawing.HEIGHT
     grid = Image.new("RGB", (columns * width, math.ceil(count / columns) * height), "white")
     for place, sample in enumerate(ids.tolist()):
         cell = Image.new("RGB", (resolution, height), "white")
         annotations = [(reader.columns[name], batch[name][place]) for name in tied]
         cell.paste(_annotated(batch[images[0]][place], annotations))
         name, number = _caption(reader, labels[0], sample) if labels else _untitled(reader, sample)
-        cell.paste(captions.caption(name, number, resolution), (0, resolution))
+        cell.paste(drawing.caption(name, number, resolution), (0, resolution))
         grid.paste(cell, (place % columns * width, place // columns * height))
     return grid
 
@@ -61,11 +61,11 @@ def _annotated(pixels: np.ndarray, annotations: list[tuple[Column, np.ndarray]])
     picture = Image.fromarray(pixels)
     for column, value in sorted(annotations, key=lambda pair: not isinstance(pair[0].field, MaskField)):
         if isinstance(column.field, MaskField):
-            picture = overlays.with_mask(picture, value, batch_type(column.metadata, column.field.ignore_index)[1])
+            picture = drawing.with_mask(picture, value, batch_type(column.metadata, column.field.ignore_index)[1])
         elif isinstance(column.field, BoxesField):
-            overlays.draw_boxes(picture, BoxesField.unpack(value))
+            drawing.draw_boxes(picture, BoxesField.unpack(value))
         else:
-            overlays.draw_points(
+            drawing.draw_points(
                 picture, KeypointsField.unpack(value), column.field.flip_pairs, column.metadata["group"].max()
             )
     return picture

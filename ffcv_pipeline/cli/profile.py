@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Find what limits an epoch: storage, decoding, a stage, the transfer or the model."""
     from ..profiling import profile
-    from ..profiling.plot import require_plotting, save_plot
+    from ..profiling.report import require_plotting, save_plot
     from ..profiling.session import standard_loader
 
     if plot:

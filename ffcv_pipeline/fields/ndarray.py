@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import operator
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ConfigError
-from ..format import array_arguments
+from ..format.layout import ARGUMENTS_LENGTH
 from .base import ARG_TYPE, BuiltinField, Field, ReadValue, SizesOf, decoders_on_demand
 from .conversions import as_array, as_bytes, cast
 
@@ -34,17 +36,17 @@ class NDArrayField(BuiltinField):
         try:
             self.dtype = np.dtype(dtype)
             self.shape = tuple(map(operator.index, np.atleast_1d(shape).tolist()))
-            array_arguments.pack(self.dtype, self.shape)
+            _pack_arguments(self.dtype, self.shape)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{type(self).__name__}({dtype}, {shape}): {error}.") from None
         self.element_size = self.dtype.itemsize * math.prod(self.shape)
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
-        return NDArrayField(*array_arguments.unpack(binary))
+        return NDArrayField(*_unpack_arguments(binary))
 
     def to_binary(self) -> Any:
-        return array_arguments.pack(self.dtype, self.shape).copy().view(ARG_TYPE)[0]
+        return _pack_arguments(self.dtype, self.shape).copy().view(ARG_TYPE)[0]
 
     def serialise(self, value: Any) -> tuple[int, np.ndarray]:
         array = as_array(value)
@@ -80,7 +82,7 @@ class TorchTensorField(NDArrayField):
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
-        return TorchTensorField(*array_arguments.unpack(binary))
+        return TorchTensorField(*_unpack_arguments(binary))
 
     def deserialise(self, row: Any, read_value: ReadValue) -> Any:
         import torch
@@ -93,3 +95,48 @@ def _same_elements(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """Sides of 1 may come and go, and either shape may be flat. Anything else could be a transposition."""
     ours, theirs = ([side for side in shape if side != 1] for shape in (given, wanted))
     return ours == theirs or (math.prod(ours) == math.prod(theirs) and min(len(ours), len(theirs)) == 1)
+
+
+MAX_DIMENSIONS = 32
+_PREFIX = np.dtype([("shape", "<u8", MAX_DIMENSIONS), ("text_length", "<u8")])
+_PLAIN_TYPE = re.compile(r"[<>|=][biufcSUVmM]\d{1,9}(\[\d{0,9}[A-Za-z]{1,2}\])?", re.ASCII)  # Never an object.
+_LARGEST_ARRAY = 1 << 48
+
+
+def _pack_arguments(dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """Raises ValueError for a type or shape that could not be read back."""
+    if len(shape) > MAX_DIMENSIONS or any(not 0 < side < _LARGEST_ARRAY for side in shape):
+        raise ValueError(f"the shape must have at most {MAX_DIMENSIONS} sides, each positive; got {shape}")
+    text = json.dumps(dtype.descr).encode()
+    prefix = np.zeros(1, _PREFIX)
+    prefix["shape"][0, : len(shape)] = shape
+    prefix["text_length"] = len(text)
+    arguments = np.frombuffer((prefix.tobytes() + text).ljust(ARGUMENTS_LENGTH, b"\0"), np.uint8)
+    if len(arguments) > ARGUMENTS_LENGTH or _unpack_arguments(arguments) != (dtype, shape):
+        raise ValueError(f"the file format cannot describe the type {dtype}")
+    return arguments
+
+
+def _unpack_arguments(arguments: np.ndarray) -> tuple[np.dtype, tuple[int, ...]]:
+    """Raises ValueError unless the bytes describe an array of plain data."""
+    data = arguments.tobytes()
+    prefix = np.frombuffer(data, _PREFIX, 1)[0]
+    shape = tuple(np.trim_zeros(prefix["shape"], "b").tolist())
+    try:
+        dtype = _parse_type(json.loads(data[_PREFIX.itemsize :][: int(prefix["text_length"])].decode("ascii")))
+    except (TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"the array type cannot be understood ({error})") from None
+    if not 0 < dtype.itemsize * math.prod(shape) < _LARGEST_ARRAY:
+        raise ValueError(f"an array of type {dtype} and shape {shape} cannot be stored")
+    return dtype, shape
+
+
+def _parse_type(description: Any) -> np.dtype:
+    match description:
+        case str() if _PLAIN_TYPE.fullmatch(description):
+            return np.dtype(description)
+        case [["", str(plain)]]:
+            return _parse_type(plain)
+        case [_, *_] if all(isinstance(member, list) and len(member) in (2, 3) for member in description):
+            return np.dtype([(name, _parse_type(kind), *map(tuple, shape)) for name, kind, *shape in description])
+    raise ValueError(f"{description!r:.80} is not a type of plain data")

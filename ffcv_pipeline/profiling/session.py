@@ -24,8 +24,7 @@ from ..reader import Reader
 from ..storage.names import Names
 from ..transforms import NormalizeImage, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 from . import rates
-from .model import model_rate, prepare_model
-from .rates import time_decoding, why_no_gpu_decoding
+from .rates import model_rate, prepare_model, time_decoding, why_no_gpu_decoding
 from .report import Dataset, Machine, Report
 from .storage import measure_storage
 from .verdict import conclude

@@ -3,9 +3,10 @@
 import itertools
 import mmap
 import os
+import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from .assembler import Assembler, Placement
 from .chunk import Chunk, ChunkEncoder
 from .partial_file import PartialFile
 from .schema import Schema
-from .spool import Spool
 
 _SLOT_SIZE = 1 << 24  # Address space. Memory is taken only for the part that is used.
 _BYTES_A_TASK = 1 << 23
@@ -197,3 +197,32 @@ class _FeedRun:
         self._unwritten[task.slot] = sink(chunk, self._slots[task.slot], refs, places)
         self._samples_seen += len(refs)
         self._bytes_seen += chunk.shared + len(chunk.overflow) + sum(map(len, chunk.custom_values))
+
+
+_BYTES_A_FILE = 1 << 28
+
+
+class Spool:
+    """Encoded samples that wait in scratch files until their number is known. Each file is deleted once it is read."""
+
+    def __init__(self, file: PartialFile, name: str) -> None:
+        self._file, self._stem = file, file.spool_folder() / name
+        self._number = 0
+
+    def append(self, chunk: Chunk, slot: np.ndarray | None, places: list[int]) -> None:
+        """`places` are those of the chunk's samples in their source, to name them by."""
+        if slot is not None:
+            chunk = replace(chunk, shared=0, overflow=bytearray(slot[: chunk.shared].data) + chunk.overflow)
+        with self._file.reporting(), open(f"{self._stem}.{self._number}", "ab") as scratch:
+            pickle.dump((chunk, places), scratch, pickle.HIGHEST_PROTOCOL)
+            self._number += scratch.tell() >= _BYTES_A_FILE
+
+    def drain(self) -> Iterator[tuple[Chunk, list[int]]]:
+        """What was appended under this name, by any process."""
+        number = 0
+        while (path := self._stem.with_name(f"{self._stem.name}.{number}")).exists():
+            with path.open("rb") as scratch:
+                while scratch.peek(1):
+                    yield pickle.load(scratch)
+            path.unlink()
+            number += 1

@@ -17,9 +17,9 @@ from .._utils.text import without_credentials
 from ..errors import SampleError, WriteError
 from .assembler import Assembler
 from .chunk import ChunkEncoder
+from .feed import Spool
 from .partial_file import PartialFile
 from .schema import Schema
-from .spool import Spool
 
 _BYTES_A_CHUNK = 1 << 22
 _SAMPLES_A_CHUNK = 1000

@@ -10,7 +10,7 @@ import pytest
 from ffcv_pipeline import DatasetWriter, cli
 from ffcv_pipeline.fields import IntField, RGBImageField
 from ffcv_pipeline.preview import draw_grid
-from ffcv_pipeline.profiling.plot import save_plot
+from ffcv_pipeline.profiling.report import save_plot
 from tests.sources.layouts import image_bytes, put
 
 NAME = "b\x1b[2K\x9b\r\u202e猫"

@@ -16,7 +16,7 @@ from ffcv_pipeline.fields import NDArrayField
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.profiling import rates
-from ffcv_pipeline.profiling.model import model_rate
+from ffcv_pipeline.profiling.rates import model_rate
 from ffcv_pipeline.transforms import RandomResizedCrop
 from tests.loader.making import augmenting, samples
 from tests.support.operations import Calls

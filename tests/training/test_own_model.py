@@ -11,7 +11,7 @@ import torch
 import yaml
 
 from ffcv_pipeline.presets import imagenet_loader
-from ffcv_pipeline.profiling.model import model_rate, prepare_model
+from ffcv_pipeline.profiling.rates import model_rate, prepare_model
 from tests.training.helpers import assert_identical, cli
 from tests.training.own_models import Awkward
 

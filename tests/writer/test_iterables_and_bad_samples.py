@@ -9,7 +9,7 @@ from PIL import Image
 from ffcv_pipeline.errors import ConfigError, WriteError
 from ffcv_pipeline.fields import BoxesField, BytesField, IntField, RGBImageField
 from ffcv_pipeline.reader import Reader
-from ffcv_pipeline.writer import DatasetWriter, spool
+from ffcv_pipeline.writer import DatasetWriter, feed
 from tests.writer.helpers import PAGE, Lazy, TwoPartField, picture, write
 
 
@@ -21,7 +21,7 @@ def encoded(number, kind="JPEG"):
 
 @pytest.mark.parametrize("custom", [False, True])
 def test_an_iterable_gives_the_file_that_a_list_gives(tmp_path, monkeypatch, custom):
-    monkeypatch.setattr(spool, "_BYTES_A_FILE", 100_000)
+    monkeypatch.setattr(feed, "_BYTES_A_FILE", 100_000)
     fields = {"image": RGBImageField("proportion"), "more": TwoPartField() if custom else BytesField()}
     samples = [(picture(i), (b"a" * i, b"b") if custom else bytes(i % 3 * 40_000)) for i in range(120)]
 
