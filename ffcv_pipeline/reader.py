@@ -53,6 +53,7 @@ class Reader:
     def _wrap(self, dataset: Dataset, file_name: Any) -> None:
         self.dataset, self.file_name, self.path, self.num_samples = dataset, file_name, dataset.path, len(dataset)
         self.columns, self.class_names = dataset.columns, dataset.class_names
+        self.cache = dataset.storage and dataset.storage.cache
         self.handlers = {name: column.field for name, column in self.columns.items()}
         self.field_names, self.num_fields = list(self.columns), len(self.columns)
         self._custom_decoders: dict[str, Callable[[int, EncodedBatch], Any]] = {}
