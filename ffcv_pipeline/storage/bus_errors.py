@@ -5,9 +5,12 @@ beforehand can rule that out, because the page may go at any moment after it. So
 over the file, the thread goes on, and whoever owns the mapping asks `lost_byte` before trusting anything made from it.
 
 A handler belongs to the whole process. This one passes any SIGBUS that is not its own to the one that it replaced.
+faulthandler's is remembered apart, and used only while it is enabled: once disabled it returns without doing anything,
+and the fault would repeat for ever.
 """
 
 import ctypes
+import faulthandler
 import signal
 import sys
 import weakref
@@ -21,10 +24,12 @@ from numba import types
 from .._jit import Code, native, primitive, span_at
 from .._jit.primitive import I8, I64
 from .._jit.system import fetch_add
-from .system import map_zeros, raise_bus_error, set_bus_error_action
+from .system import get_signal_action, map_zeros, raise_bus_error, set_bus_error_action
 
 _IS_MAC = sys.platform == "darwin"
 _SIGINFO_ON_STACK = 0x41 if _IS_MAC else 0x08000004  # SA_SIGINFO | SA_ONSTACK
+_RESET_ON_ENTRY = 0x4 if _IS_MAC else -(1 << 31)  # SA_RESETHAND
+_SIGILL = int(signal.SIGILL)  # faulthandler has the same handler for it, which shows whether that is enabled.
 _SI_CODE, _SI_ADDR = 8, 24 if _IS_MAC else 16  # Offsets in `siginfo_t`.
 _LAST_FAULT_CODE = 5  # Any code but 1 to 5 means that a process sent the signal.
 
@@ -47,10 +52,10 @@ _Entry = ctypes.c_int64 * 4
 
 
 class _State(ctypes.Structure):
-    _fields_ = (("first_entry", ctypes.c_int64), ("replaced", _Action))
+    _fields_ = (("first_entry", ctypes.c_int64), ("replaced", _Action), ("faulthandler", _Action), ("scratch", _Action))
 
 
-_REPLACED = _State.replaced.offset
+_REPLACED, _FAULTHANDLER, _SCRATCH = _State.replaced.offset, _State.faulthandler.offset, _State.scratch.offset
 _STATE_SYMBOL = "ffcv_pipeline_bus_errors"  # Cached code cannot hold an address, but it can name a symbol.
 
 _libc = ctypes.PyDLL(None)  # These calls are too short to be worth releasing the GIL for.
@@ -81,8 +86,15 @@ class Watch:
         """Install the handler, again if faulthandler or another library has since installed its own."""
         replaced = _Action()
         _libc.sigaction(signal.SIGBUS, ctypes.byref(self._action), ctypes.byref(replaced))
-        if replaced.handler != self._action.handler:
-            _state.replaced = replaced
+        if replaced.handler == self._action.handler:
+            return
+        other = _Action()
+        _libc.sigaction(_SIGILL, None, ctypes.byref(other))
+        if faulthandler.is_enabled() and replaced.handler == other.handler:
+            replaced.flags |= _RESET_ON_ENTRY  # It may already have had this signal, and then would not stand down.
+            _state.faulthandler = replaced
+        else:
+            _state.replaced, _state.faulthandler = replaced, _Action()
 
 
 def _take_entry() -> Any:
@@ -120,9 +132,13 @@ def _handle(signal_number: int, info: int, context: int) -> int:
             if map_zeros(entry[_START], size) == entry[_START]:
                 return 0
         link = entry[_NEXT]
-    # The replaced handler gets the signal next. If it hands it back, as faulthandler may, the default action follows.
-    set_bus_error_action(state + _REPLACED)
-    span_at(state + _REPLACED, np.int64, 1)[0] = 0
+    # The replaced handler gets the signal next. Each gets it once, so if all hand it back, the default action follows.
+    get_signal_action(_SIGILL, state + _SCRATCH)
+    saved = span_at(state + _FAULTHANDLER, np.int64, 1)[0]
+    is_enabled = saved != 0 and saved == span_at(state + _SCRATCH, np.int64, 1)[0]
+    action = state + (_FAULTHANDLER if is_enabled else _REPLACED)
+    set_bus_error_action(action)
+    span_at(action, np.int64, 1)[0] = 0
     if not is_fault:  # A fault happens again by itself.
         raise_bus_error()
     return 0

@@ -54,5 +54,11 @@ def set_bus_error_action(code: Code, action: Any) -> None:
 
 
 @primitive(types.void)
+def get_signal_action(code: Code, number: Any, action: Any) -> None:
+    """Write the signal's `struct sigaction` at the address `action`."""
+    code.call("sigaction", I32, code.builder.trunc(number, I32), _pointer(code, I64(0)), _pointer(code, action))
+
+
+@primitive(types.void)
 def raise_bus_error(code: Code) -> None:
     code.call("raise", I32, I32(int(signal.SIGBUS)))

@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -22,6 +21,7 @@ from ffcv_pipeline.sources.formats.ffcv.files import FfcvFiles
 from ffcv_pipeline.storage.stores import MappedStore, ProcessStore
 from tests.support.limits import limited, short_of_address_space
 from tests.support.pictures import picture, write_images, write_samples
+from tests.support.processes import run_python
 from tests.writer.helpers import remove_checksums
 
 COUNT = 200
@@ -172,6 +172,8 @@ from ffcv_pipeline.storage.stores import MappedStore
 store = MappedStore(FfcvFiles(sys.argv[1]))
 faulthandler.enable()  # It displaces the store's handler, and hands the signal back to it.
 store.check()
+for step in sys.argv[3:]:
+    getattr(faulthandler, step)()
 if sys.argv[2] == "sent":
     os.kill(os.getpid(), signal.SIGBUS)
 else:
@@ -184,11 +186,10 @@ else:
 
 
 @pytest.mark.parametrize("kind", ["sent", "fault"])
-def test_a_bus_error_that_is_not_ours_takes_its_usual_course(path, kind):
-    done = subprocess.run(
-        [sys.executable, "-c", FOREIGN_BUS_ERROR, path, kind], capture_output=True, text=True, timeout=100
-    )
-    assert done.returncode == -signal.SIGBUS and done.stderr.count("Fatal Python error: Bus error") == 1
+@pytest.mark.parametrize(("steps", "reports"), [("", {1}), ("disable", {0}), ("disable enable", {1, 2})])
+def test_a_bus_error_that_is_not_ours_takes_its_usual_course(path, kind, steps, reports):
+    done = run_python("-c", FOREIGN_BUS_ERROR, path, kind, *steps.split(), timeout=100)
+    assert done.returncode == -signal.SIGBUS and done.stderr.count("Fatal Python error: Bus error") in reports
 
 
 def test_too_few_descriptors(path, originals):
