@@ -1,10 +1,16 @@
 """The errors that bad input raises. The command line prints them without a traceback."""
 
+from ._utils.credentials import without_credentials
+
 __all__ = ["ConfigError", "DatasetError", "Error", "MissingExtraError", "PipelineError", "ResourceError", "WriteError"]
 
 
 class Error(Exception):
     """Something the user can put right. The message names the thing, the cause and the fix."""
+
+    def __init__(self, *arguments: object) -> None:
+        # Messages quote arguments, any of which may be a URL.
+        super().__init__(*(without_credentials(each) if isinstance(each, str) else each for each in arguments))
 
 
 class DatasetError(Error, ValueError):

@@ -21,6 +21,7 @@ import cv2
 import numpy as np
 
 from ..errors import Error, WriteError
+from .credentials import without_credentials
 from .limits import memory_limit, shortage
 
 _PR_SET_PDEATHSIG = 1
@@ -137,7 +138,7 @@ class Pool:
         except (EOFError, OSError):
             raise self._death(worker) from None
         if error is not None:
-            raise error from WorkerTraceback(f"\n{trace}")
+            raise error from WorkerTraceback(f"\n{without_credentials(trace)}")
         return result
 
     def _death(self, worker: _Worker) -> WriteError:

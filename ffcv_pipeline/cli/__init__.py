@@ -4,16 +4,20 @@ Each subcommand is the function `command` in the module of its name, with option
 import what they need inside `command`, so that `--help` is instant.
 """
 
+import functools
 import sys
+from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
 from .._utils.limits import shortage
-from .._utils.text import printable, without_credentials
-from ..errors import Error
+from .._utils.text import printable
+from ..errors import ConfigError, Error
+from ..storage.remote.urls import restore_url
 
 _COMMANDS = ("demo", "write", "info", "verify", "preview", "profile", "train", "eval", "export")
 
@@ -25,7 +29,7 @@ class _Commands(TyperGroup):
         except Exception as error:
             # The parser's own errors quote the arguments, which a shell's pattern may have filled with any file names.
             if isinstance(message := getattr(error, "message", None), str):
-                vars(error)["message"] = printable(without_credentials(message))
+                vars(error)["message"] = printable(message)
             raise
 
 
@@ -34,7 +38,9 @@ def main() -> None:
     app.callback(help="Convert ImageNet, load it fast and train on it.")(lambda: None)
     for name in _COMMANDS:
         module = import_module(f"{__name__}.{name}")
-        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(
+            _refuse_urls_as_paths(module.command)
+        )
     try:
         app(prog_name="ffcv-pipeline")
     except Error as error:
@@ -47,7 +53,20 @@ def main() -> None:
         _fail(str(error), error)
 
 
+def _refuse_urls_as_paths(command: Callable[..., None]) -> Callable[..., None]:
+    """Taken for a local path, a URL would put its password and signature into file names and messages."""
+
+    @functools.wraps(command)
+    def checked(**arguments: Any) -> None:
+        for value in arguments.values():
+            if isinstance(value, Path) and (url := restore_url(value)):
+                raise ConfigError(f"{url} is a URL, but this argument takes a local file or folder. Give a local path.")
+        command(**arguments)
+
+    return checked
+
+
 def _fail(message: str, error: Exception) -> NoReturn:
     text = "\n".join([f"error: {message}", *getattr(error, "__notes__", [])])
-    print(printable(without_credentials(text)), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
     sys.exit(1)

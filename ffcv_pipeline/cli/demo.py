@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from .._utils.text import without_credentials
+from .._utils.credentials import without_credentials
 from ..errors import Error
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}

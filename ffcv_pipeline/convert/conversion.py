@@ -23,6 +23,7 @@ from ..sources.formats.ffcv.files import FfcvFiles
 from ..sources.listing import SampleRef, read
 from ..sources.samples import Samples
 from ..storage.names import Alone
+from ..storage.remote.failures import UnreachableError
 from ..writer.feed import Feed, write_feed
 from ..writer.output import Name, open_output, shown, written_at
 from ..writer.partial_file import PartialFile
@@ -73,6 +74,8 @@ class Conversion:
         try:
             [tables] = FfcvFiles(Alone(self._output)).parts
             tables.check_unread_tables()
+        except UnreachableError:
+            raise
         except (DatasetError, OSError):
             return None
         return tables.description

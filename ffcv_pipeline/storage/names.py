@@ -7,16 +7,16 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .._utils.text import without_credentials
+from .._utils.credentials import without_credentials
 from ..errors import DatasetError
+from .remote.failures import is_missing
 from .remote.objects import retried
-from .remote.urls import is_url, open_url
+from .remote.urls import find_objects, is_url, open_url, restore_url
 
 Name = str | os.PathLike[str]
 Names = Name | Sequence[Name]
 
 _WILDCARD = re.compile(r"[*?[]")
-_FLATTENED_URL = re.compile(r"(s3|gs|https?):/[^/]")
 
 
 class Alone(str):
@@ -60,8 +60,8 @@ def _expand(name: str) -> list[str]:
         return _expand_url(name)
     if os.path.lexists(name):
         return [name]
-    if _FLATTENED_URL.match(name):
-        shown = without_credentials(name.replace(":/", "://", 1))
+    if url := restore_url(name):
+        shown = without_credentials(url)
         raise FileNotFoundError(errno.ENOENT, "A URL has lost a slash, as happens in a Path. Give it as text", shown)
     name = os.path.expanduser(name)
     if not _WILDCARD.search(name):
@@ -82,9 +82,13 @@ def _expand_url(url: str) -> list[str]:
 
     def find() -> list[str]:
         filesystem.invalidate_cache()
-        if "*" not in after_host and filesystem.isfile(path):
-            return [path]
-        return [match for match, info in filesystem.glob(path, detail=True).items() if info["type"] != "directory"]
+        try:
+            if "*" not in after_host and filesystem.info(path)["type"] == "file":
+                return [path]
+        except FileNotFoundError as error:
+            if not is_missing(error):
+                raise
+        return find_objects(filesystem, path)
 
     if not (matches := _finished(retried(url, find))):
         raise DatasetError(f"No object matches {without_credentials(url)}. Check the pattern.")

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from .. import transforms
-from .._utils.text import without_credentials
+from .._utils.credentials import without_credentials
 from ..errors import ConfigError, DatasetError
 from ..fields import IntField, RGBImageField
 from ..loader import OrderOption

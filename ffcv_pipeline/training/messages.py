@@ -6,19 +6,19 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from .._utils.display import Display
-from .._utils.text import printable, without_credentials
+from .._utils.text import printable
 
 
 def say(text: str) -> None:
     if _is_main_rank():
-        Display(sys.stdout).write(printable(without_credentials(text)) + "\n")
+        Display(sys.stdout).write(printable(text) + "\n")
 
 
 def warn(text: str) -> None:
     if _is_main_rank():
         display = Display(sys.stderr)
         erase_bar = "\r\x1b[K" if display.isatty() else ""
-        display.write(f"{erase_bar}warning: {printable(without_credentials(text))}\n")
+        display.write(f"{erase_bar}warning: {printable(text)}\n")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

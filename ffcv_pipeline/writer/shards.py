@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from .._utils.changes import RemarkCounts, collecting
+from .._utils.credentials import without_credentials
 from .._utils.extras import require
 from .._utils.pool import Pool
 from .._utils.progress import Progress
-from .._utils.text import without_credentials
 from ..errors import SampleError, WriteError
 from .assembler import Assembler
 from .chunk import ChunkEncoder

@@ -1,20 +1,26 @@
 """The folder that keeps what was fetched."""
 
 import errno
+import fcntl
 import gc
 import os
 import shutil
 import signal
+import stat
 import warnings
+import zipfile
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import xxhash
 
 from ffcv_pipeline.errors import ConfigError, DatasetError
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.storage.remote import cache
 from tests.storage.numbered import SIZE, labels, loading, write_numbered
-from tests.writer.helpers import flip, remove_checksums
+from tests.writer.helpers import flip, patch, remove_checksums
 
 COUNT = 40
 ALL = COUNT * SIZE
@@ -136,18 +142,111 @@ def test_it_survives_a_kill_while_it_is_locked_and_half_written(bucket, urls, pa
     assert len(list(folder.rglob("*.lease"))) == 1
 
 
-@pytest.mark.parametrize(
-    "harm",
-    [lambda path: flip(path, path.stat().st_size // 2), lambda path: os.truncate(path, 9000), os.unlink],
-    ids=["flipped", "truncated", "deleted"],
-)
-def test_a_damaged_cache_mends_itself(bucket, paths, folder, tmp_path, harm):
+def swap_two_slots(path):
+    content = path.read_bytes()
+    path.write_bytes(content[16:32] + content[:16] + content[32:])
+
+
+DAMAGE = {
+    "flipped": lambda path: flip(path, path.stat().st_size // 2),
+    "truncated": lambda path: os.truncate(path, 9000),
+    "deleted": os.unlink,
+    "swapped": swap_two_slots,
+    "huge offset": lambda path: patch(path, 0, np.int64(2**63 - 1).tobytes()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_mends_itself(bucket, paths, folder, tmp_path, damage):
     url = bucket.put(remove_checksums(shutil.copy(paths[0], tmp_path)), "unchecked")
-    list(loading(url, cache_dir=folder))
-    for path in [*folder.rglob("*.samples"), *folder.rglob("*.tables")]:
-        harm(path)
-    loader = loading(url, cache_dir=folder)
-    assert fetched_by(bucket, loader, paths[0]) > 0 and fetched_by(bucket, loader, paths[0]) == 0
+    list(running := loading(url, cache_dir=folder))
+    assert fetched_by(bucket, running, paths[0]) == 0
+    for make_loader in (lambda: running, lambda: loading(url, cache_dir=folder)):
+        for path in [*folder.rglob("*.samples"), *folder.rglob("*.tables")]:
+            DAMAGE[damage](path)
+        loader = make_loader()
+        assert fetched_by(bucket, loader, paths[0]) > 0 and fetched_by(bucket, loader, paths[0]) == 0
+
+
+def test_no_damaged_or_misplaced_table_is_returned(folder):
+    disk, data = cache.DiskCache(folder), np.random.default_rng(0).integers(0, 256, 20_000, np.uint8)
+    disk.queue_tables("a", [(7, data)])
+    disk.save_tables()
+    [path] = folder.rglob("*.tables")
+    content = path.read_bytes()
+    assert [(offset, found.tobytes()) for offset, found in disk.load_tables("a")] == [(7, data.tobytes())]
+    for place, bit in [(place, bit) for place in [*range(200), *range(-130, 0)] for bit in (1, 2, 16)]:
+        damaged = bytearray(content)
+        damaged[place] ^= bit
+        path.write_bytes(damaged)
+        assert [(offset, found.tobytes()) for offset, found in disk.load_tables("a")] in ([], [(7, data.tobytes())])
+    disk.queue_tables("b", [(7, data[::-1])])
+    disk.save_tables()
+    [other] = set(folder.rglob("*.tables")) - {path}
+    other.replace(path)
+    assert disk.load_tables("a") == []
+
+
+def test_a_folder_of_release_0_2_is_used_and_made_private(bucket, urls, paths, folder):
+    list(loading(urls[0], cache_dir=folder))
+    [samples], [tables] = folder.rglob("*.samples"), folder.rglob("*.tables")
+    content = samples.read_bytes()
+    slots = np.frombuffer(content, cache.SLOT, COUNT).copy()
+    slots["checksum"] = [xxhash.xxh3_64_intdigest(content[start : start + SIZE]) for start in slots["offset"]]
+    patch(samples, 0, slots.tobytes())
+    with zipfile.ZipFile(tables, "a") as archive:
+        archive.comment = b""
+    samples.parent.chmod(0o755)
+    bucket.proxy.reset()
+    assert labels(loading(urls[0], cache_dir=folder)) == labels(loading(paths[0])) and bucket.proxy.fetched == 0
+    assert stat.S_IMODE(samples.parent.stat().st_mode) == 0o700
+
+
+def test_only_its_owner_can_read_it(bucket, urls, folder):
+    before = os.umask(0)
+    try:
+        list(loading(urls[0], cache_dir=folder))
+    finally:
+        os.umask(before)
+    modes = {path.suffix or path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*")}
+    assert modes.pop("ffcv-pipeline-1") == 0o700
+    assert {".samples", ".tables", ".lease"} <= modes.keys() and set(modes.values()) == {0o600}
+
+
+def test_another_users_subfolder_is_left_alone(bucket, urls, paths, folder, monkeypatch):
+    (theirs := folder / "ffcv-pipeline-1").mkdir(parents=True)
+    real, foreign = type(theirs).stat, SimpleNamespace(st_uid=os.geteuid() + 1, st_mode=theirs.stat().st_mode)
+    monkeypatch.setattr(type(theirs), "stat", lambda path, **given: foreign if path == theirs else real(path, **given))
+    loader = loading(urls[0], cache_dir=folder)
+    assert [fetched_by(bucket, loader, paths[0]) for _ in range(2)] == [ALL, 0]
+    assert not os.listdir(theirs) and held(folder / f"ffcv-pipeline-1-{os.geteuid()}") > ALL
+
+
+@pytest.mark.filterwarnings("ignore:The cache in .* is full")
+@pytest.mark.parametrize("limit", [None, 1])
+def test_opening_many_files_lists_it_no_more_often_than_opening_one(bucket, urls, tmp_path, monkeypatch, limit):
+    listings, real = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listings.append(str(path)) or real(path))
+    for name, given in (("one", urls[:1]), ("all", urls)):
+        Reader(given, cache_dir=tmp_path / name, cache_dir_bytes=limit)
+    one, several = (listings.count(str(tmp_path / name / "ffcv-pipeline-1")) for name in ("one", "all"))
+    assert one == several > 0 and len(list(tmp_path.glob("all/*/*.tables"))) == (0 if limit else len(urls))
+
+
+def test_a_suspended_run_costs_one_wait_and_one_warning(bucket, urls, paths, folder, monkeypatch):
+    list(loading(urls[1], cache_dir=folder))
+    waits, real = [], cache.filelock.FileLock
+    monkeypatch.setattr(cache, "_LOCK_TIMEOUT", 0.05)
+    monkeypatch.setattr(
+        cache.filelock, "FileLock", lambda *given, **named: waits.append(given[1]) or real(*given, **named)
+    )
+    with open(folder / "ffcv-pipeline-1/lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.warns(UserWarning, match="locked by another process.*suspended") as caught:
+            loader = loading(urls[:2], cache_dir=folder)
+            assert [fetched_by(bucket, loader, paths[:2]) for _ in range(2)] == [ALL, ALL]
+    assert len(caught) == 1 and waits[0] > 0 and set(waits[1:]) == {0}
+    assert [fetched_by(bucket, loader, paths[:2]) for _ in range(2)] == [ALL, 0]
 
 
 def test_the_folder_may_be_deleted_at_any_time(bucket, urls, paths, folder):

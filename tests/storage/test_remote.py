@@ -94,6 +94,18 @@ def test_patterns_and_mixtures(bucket, tmp_path):
     assert list(Verification("s3://data/set/*").problems()) == []
 
 
+@pytest.mark.parametrize("pattern", ["*/part-*.ffcv", "**/*.ffcv", "?/*", "b/*.ffcv"])
+def test_a_listing_that_fails_does_not_shorten_a_dataset(bucket, tmp_path, pattern):
+    path = write_numbered(tmp_path / "a", range(2))
+    names = [bucket.put(path, f"tree/{folder}/part-0.ffcv") for folder in "ab"][pattern.startswith("b") :]
+    faults = iter([503, 503])
+    bucket.proxy.fault = lambda request: next(faults, None) if "prefix=tree%2Fb%2F" in request.path else None
+    assert Reader(f"s3://data/tree/{pattern}").files == names and not list(faults)
+    bucket.proxy.fault = lambda request: 503 if "prefix=tree%2Fb%2F" in request.path else None
+    with pytest.raises(DatasetError, match="the request failed"):
+        Reader(f"s3://data/tree/{pattern}")
+
+
 def test_a_back_end_that_is_not_asynchronous(path):
     fsspec.filesystem("memory").put_file(str(path), "/sets/a.ffcv")
     try:
@@ -108,7 +120,7 @@ def test_a_back_end_that_is_not_asynchronous(path):
 def test_passing_faults_are_retried(bucket, urls, path, monkeypatch, protocol, fault):
     loader, faults = loading(urls[protocol], COUNT), iter([fault] * (1 if fault == "stall" else 2))
     if fault == "stall":
-        monkeypatch.setattr(objects, "TIMEOUT", 1.0)
+        monkeypatch.setattr("ffcv_pipeline.storage.remote.urls.TIMEOUT", 0.5)
     bucket.proxy.fault = lambda request: next(faults, None) if request.end else None
     assert labels(loader) == labels(loading(path, COUNT)) and not list(faults)
 
@@ -126,7 +138,8 @@ def test_faults_while_opening_are_retried(bucket, urls, protocol):
         ("s3", 500, "request failed", objects.ATTEMPTS),
         ("http", 503, r"request failed \(503", objects.ATTEMPTS),
         ("http", "short", "the reply had 240,000 of 480,000 bytes", objects.ATTEMPTS),
-        ("http", "stall", "no reply came in time", 3),
+        ("http", "stall", "no reply came in time", 4),  # aiohttp repeats each of two attempts.
+        ("s3", "stall", "no reply came in time", 4),
         ("s3", "flip", r"sample 60 fails its checksum", 3),
         ("s3", 403, "access is denied", 1),
         ("http", 401, "access is denied", 1),
@@ -138,7 +151,7 @@ def test_faults_while_opening_are_retried(bucket, urls, protocol):
 def test_lasting_faults_end_in_a_clear_error(bucket, urls, monkeypatch, protocol, fault, message, most_requests):
     loader = loading(urls[protocol], COUNT)
     if fault == "stall":
-        monkeypatch.setattr(objects, "TIMEOUT", 0.2)
+        monkeypatch.setattr("ffcv_pipeline.storage.remote.urls.TIMEOUT", 0.2)
     bucket.proxy.reset()
     bucket.proxy.fault = lambda request: fault if request.end else None
     with pytest.raises(DatasetError, match=rf"a\.ffcv: .*{message}") as caught:

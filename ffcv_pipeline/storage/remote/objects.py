@@ -11,17 +11,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tenacity
 
-from ..._utils.text import without_credentials
+from ..._utils.credentials import without_credentials
 from ...errors import DatasetError, Error
+from . import urls
 from .cache import DiskCache
-from .requests import Request, cut_evenly, fetch_all
-from .urls import http_status, is_transient, open_url, translate_storage_errors
+from .failures import http_status, is_timeout, is_transient, translate_storage_errors
+from .requests import Request, fetch_all, split_range
 
 ATTEMPTS = 6  # A back end may make several of its own within each.
 FIRST_PAUSE = 0.5  # Seconds, at most. It doubles after each attempt.
-# Seconds for one attempt at a range, where the back end can be interrupted. A request for metadata gets a quarter.
-TIMEOUT = 60.0
-_TIMEOUTS_IN_ALL = 2.5  # No attempt is begun after this many times as long.
+_TIMEOUTS_IN_ALL = 2.5  # A retry that stalls is the last, once the request has taken this many time-outs.
 
 # What back ends call the things that change when an object is replaced. A tag stands for the contents or upload.
 _TAGS = ("ETag", "etag", "generation", "blob_id", "sha")
@@ -50,7 +49,7 @@ class RemoteObject:
 
     def __init__(self, url: str, cache: DiskCache | None = None) -> None:
         self.url, self.name, self._cache = url, without_credentials(url), cache
-        self._connections: dict[int, _Connection] = {}
+        self._connections: dict[tuple[int, float], _Connection] = {}
         info = self._info()
         if info.get("type") == "directory":
             raise DatasetError(
@@ -82,7 +81,7 @@ class RemoteObject:
     def opened(self) -> None:
         """The tables have been read and validated, so the disk cache may keep them."""
         if self._cache and self._key and self.has_fetched:
-            self._cache.save_tables(self._key, self._prefetched)
+            self._cache.queue_tables(self._key, self._prefetched)
         self._prefetched, self.is_opening = [], False
 
     def read_into(self, offset: int, buffer: np.ndarray) -> None:
@@ -96,7 +95,8 @@ class RemoteObject:
     def fetch(self, start: int, end: int) -> np.ndarray:
         """One range request."""
 
-        def request(filesystem: Any, path: str, options: dict[str, Any]) -> np.ndarray:
+        def request(filesystem: Any, path: str) -> np.ndarray:
+            options = _without_read_ahead(filesystem)
             if self.url.lower().startswith(("http://", "https://")):
                 options["raise_for_status"] = partial(self._refuse_whole_object, end - start)
             try:
@@ -114,7 +114,7 @@ class RemoteObject:
                 raise ConnectionError(f"the reply had {len(data):,} of {end - start:,} bytes")
             return np.frombuffer(data, np.uint8)
 
-        return self._attempt(request, TIMEOUT)
+        return self._attempt(request)
 
     def _find(self, start: int, end: int) -> np.ndarray | None:
         for offset, data in self._prefetched:
@@ -130,27 +130,27 @@ class RemoteObject:
             [
                 Request(end - start, partial(fill, start, buffer[start - offset : end - offset]))
                 for offset, buffer in buffers
-                for start, end in cut_evenly(offset, offset + len(buffer))
+                for start, end in split_range(offset, offset + len(buffer))
             ]
         )
 
     def _info(self) -> dict[str, Any]:
-        def request(filesystem: Any, path: str, options: dict[str, Any]) -> dict[str, Any]:
+        def request(filesystem: Any, path: str) -> dict[str, Any]:
             filesystem.invalidate_cache(path)  # Else an old listing answers.
-            return filesystem.info(path, **options)
+            return filesystem.info(path)
 
-        return self._attempt(request, TIMEOUT / 4)
+        return self._attempt(request)
 
-    def _attempt(self, request: Callable[[Any, str, dict[str, Any]], _Result], timeout: float) -> _Result:
+    def _attempt(self, request: Callable[[Any, str], _Result]) -> _Result:
         def once() -> _Result:
             # A forked process needs a connection of its own. It keeps its parent's too, so as never to close that.
-            if os.getpid() not in self._connections:
-                self._connections[os.getpid()] = _connect(self.url)
-            filesystem, path, lock = self._connections[os.getpid()]
+            if (key := (os.getpid(), urls.TIMEOUT)) not in self._connections:
+                self._connections[key] = _connect(self.url)
+            filesystem, path, lock = self._connections[key]
             with lock:
-                return request(filesystem, path, {"timeout": timeout} if filesystem.async_impl else {})
+                return request(filesystem, path)
 
-        return retried(self.url, once, timeout)
+        return retried(self.url, once)
 
     async def _refuse_whole_object(self, wanted: int, response: Any) -> None:
         """aiohttp calls this before it reads the body, which from such a server might not fit in memory."""
@@ -165,13 +165,11 @@ class RemoteObject:
         )
 
 
-def retried(
-    url: str, request: Callable[[], _Result], timeout: float = TIMEOUT / 4, kind: type[Error] = DatasetError
-) -> _Result:
+def retried(url: str, request: Callable[[], _Result], kind: type[Error] = DatasetError) -> _Result:
     """Repeat a request after a time-out, a server error or a short reply. A lasting failure is raised as `kind`."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(is_transient),
-        stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(_TIMEOUTS_IN_ALL * timeout),
+        stop=_is_last_attempt,
         # With jitter, ranks that failed together do not retry together.
         wait=tenacity.wait_exponential(FIRST_PAUSE / 2) + tenacity.wait_random_exponential(FIRST_PAUSE / 2),
         reraise=True,
@@ -180,8 +178,23 @@ def retried(
         return retrying(request)
 
 
+def _is_last_attempt(state: tenacity.RetryCallState) -> bool:
+    """Time alone never ends the retries, because a slow transfer may have used it well."""
+    error = state.outcome.exception() if state.outcome else None
+    is_late = state.attempt_number > 1 and (state.seconds_since_start or 0) > _TIMEOUTS_IN_ALL * urls.TIMEOUT
+    return state.attempt_number >= ATTEMPTS or (is_late and error is not None and is_timeout(error))
+
+
+def _without_read_ahead(filesystem: Any) -> dict[str, Any]:
+    """Options for `cat_file`. A back end that has none of its own, such as the Hub's, opens a buffered file for it."""
+    from fsspec import AbstractFileSystem
+
+    is_buffered = not filesystem.async_impl and type(filesystem).cat_file is AbstractFileSystem.cat_file
+    return {"cache_type": "none"} if is_buffered else {}
+
+
 def _connect(url: str) -> _Connection:
-    filesystem, path = open_url(url)
+    filesystem, path = urls.open_url(url)
     key = os.getpid(), id(filesystem)
     lock = contextlib.nullcontext() if filesystem.async_impl else _locks.setdefault(key, threading.Lock())
     return _Connection(filesystem, path, lock)

@@ -22,7 +22,7 @@ class Request(NamedTuple):
     run: Callable[[], None]
 
 
-def cut_evenly(start: int, end: int) -> list[tuple[int, int]]:
+def split_range(start: int, end: int) -> list[tuple[int, int]]:
     """The ranges in which to ask for these bytes."""
     count = -(-(end - start) // REQUEST_SIZE)
     return list(pairwise(start + (end - start) * number // count for number in range(count + 1))) if count else []
@@ -38,7 +38,7 @@ def fetch_all(requests: Sequence[Request], stop: np.ndarray | None = None, room:
 def for_each(
     work: Callable[[_Item], object], items: Sequence[_Item], stop: np.ndarray | None = None, threads: int = CONNECTIONS
 ) -> None:
-    """Work on the items side by side. The first failure ends the work, and is raised.
+    """Work on the items concurrently. The first failure ends the work, and is raised.
 
     Unlike those of a ThreadPoolExecutor, these threads let the process exit while a server keeps them waiting.
     """

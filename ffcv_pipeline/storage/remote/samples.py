@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...format.extension import checksum
 from ..files import File, FileSet
 from ..reads import KEEP, PieceReader
-from .cache import SLOT, DiskCache
+from .cache import SLOT, DiskCache, are_intact
 
 
 class Samples(NamedTuple):
@@ -35,33 +34,31 @@ class CachedSamples:
         self._files, self._cache = files, cache
         self._paths = [cache.samples_path(key) if (key := _key(part, cache)) else None for part in files.parts]
         self._reader = PieceReader([path or "" for path in self._paths], [-1] * len(self._paths))
-        # For each sample, the offset at which it has passed its checksum in this process. Once is enough.
-        self._checked_at = np.zeros(files.num_samples, np.int64)
 
     def has(self, ids: np.ndarray) -> np.ndarray:
         return self._slots(ids)["offset"] > 0
 
     def read(self, samples: Samples, window: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """Read those that are there and sound, and return which they were."""
+        """Read those that are there and intact, and return which they were. A disk can go bad between two reads."""
         slots = self._slots(samples.ids)
         is_read = slots["offset"] > 0
         if not is_read.any():
             return is_read
-        failed = self._reader.read(self._pieces(samples.where(is_read), slots["offset"][is_read]), KEEP, window, stop)
+        self._reader.read(self._pieces(samples.where(is_read), slots["offset"][is_read]), KEEP, window, stop)
         if stop[0]:
             return is_read
-        doubtful = np.flatnonzero(is_read & ((self._checked_at[samples.ids] != slots["offset"]) | (len(failed) > 0)))
-        found = np.array([checksum(data.data) for data in samples.where(doubtful).views(window)], np.uint64)
-        damaged = doubtful[found != slots["checksum"][doubtful]]
-        is_read[damaged] = False
-        self._checked_at[samples.ids] = slots["offset"] * is_read
-        for number, path, own in self._by_file(samples.ids[damaged]):
-            self._cache.forget(path, samples.ids[damaged][own] - self._files.first_ids[number])
+        found = np.flatnonzero(is_read)  # A piece that could not be read fails its checksums too.
+        for number, path, own in self._by_file(samples.ids[found]):
+            rows = found[own]
+            ids = samples.ids[rows] - self._files.first_ids[number]
+            is_read[rows] = are_intact(path, ids, slots[rows], samples.where(rows).views(window))
+            if not is_read[rows].all():
+                self._cache.clear_slots(path, ids[~is_read[rows]])
         return is_read
 
-    def keep(self, samples: Samples, window: np.ndarray) -> None:
+    def add(self, samples: Samples, window: np.ndarray) -> None:
         counts, first_ids = self._files.counts, self._files.first_ids
-        self._cache.keep(
+        self._cache.add_samples(
             [
                 (path, counts[number], samples.ids[own] - first_ids[number], samples.where(own).views(window))
                 for number, path, own in self._by_file(samples.ids)

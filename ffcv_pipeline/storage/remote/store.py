@@ -12,13 +12,13 @@ from ..region import Runs, runs_of
 from ..stores import Batch, MappedStore, ProcessStore, Store
 from .cache import DiskCache
 from .objects import RemoteObject
-from .requests import Request, cut_evenly, fetch_all, for_each
+from .requests import Request, fetch_all, for_each, split_range
 from .samples import CachedSamples, Samples
 
-_BYTES_WORTH_A_REQUEST = 512 << 10  # Receiving this much takes about as long as making one more request.
+_REQUEST_COST = 512 << 10  # Receiving this much takes about as long as making one more request.
 _MOST_WASTE = 1 / 16  # Of the bytes that are wanted, how many more may be fetched to save requests.
 # How much more it may cost to fetch an epoch's first window in two parts, and then what remains of it.
-_DEARER_AT_FIRST, _DEARER_LATER = 1.5, 1.1
+_FIRST_SPLIT_TOLERANCE, _LATER_SPLIT_TOLERANCE = 1.5, 1.1
 
 
 class RemoteFiles:
@@ -55,7 +55,7 @@ class RemoteFiles:
         if len(samples.ids):
             self._fetch_and_check(samples, runs, target, stop)
             if self._cached and not stop[0]:
-                self._cached.keep(samples, target)
+                self._cached.add(samples, target)
 
     def cost(self, ids: np.ndarray) -> int:
         """Of reading these samples as one window, in bytes."""
@@ -66,7 +66,7 @@ class RemoteFiles:
         if not len(ids):
             return 0
         ranges = _ranges_to_request(runs_of(self._files.extents, ids, 0))
-        return sum(end - start + _BYTES_WORTH_A_REQUEST for start, end in ranges)
+        return sum(end - start + _REQUEST_COST for start, end in ranges)
 
     def _fetch_and_check(self, samples: Samples, runs: Runs, target: np.ndarray, stop: np.ndarray) -> None:
         files, wanted = self._files, samples
@@ -125,14 +125,14 @@ class RemoteStore(ProcessStore):
         """
         self._remote.begin_epoch()
         whole = self._growing_windows(batches, sys.maxsize)
-        rest, count, tolerance = next(whole, []), self._first_batches, _DEARER_AT_FIRST
+        rest, count, tolerance = next(whole, []), self._first_batches, _FIRST_SPLIT_TOLERANCE
         cost = self._cost(rest) if count < len(rest) else 0
         while count < len(rest):
             costs = (self._cost(rest[:count]), self._cost(rest[count:])) if cost else (0, 0)
-            if sum(costs) > tolerance * cost + 2 * _BYTES_WORTH_A_REQUEST:
+            if sum(costs) > tolerance * cost + 2 * _REQUEST_COST:
                 break
             yield rest[:count]
-            rest, count, cost, tolerance = rest[count:], 2 * count, costs[1], _DEARER_LATER
+            rest, count, cost, tolerance = rest[count:], 2 * count, costs[1], _LATER_SPLIT_TOLERANCE
         if rest:
             yield rest
         yield from whole
@@ -158,10 +158,8 @@ def _ranges_to_request(runs: Runs) -> list[tuple[int, int]]:
     gaps = runs.starts[1:] - runs.ends[:-1]
     order = np.argsort(gaps, kind="stable")
     is_joined = np.empty(len(gaps), bool)
-    is_joined[order] = (np.cumsum(gaps[order]) <= runs.sizes.sum() * _MOST_WASTE) & (
-        gaps[order] < _BYTES_WORTH_A_REQUEST
-    )
+    is_joined[order] = (np.cumsum(gaps[order]) <= runs.sizes.sum() * _MOST_WASTE) & (gaps[order] < _REQUEST_COST)
     starts, ends = runs.starts[np.append(True, ~is_joined)], runs.ends[np.append(~is_joined, True)]
     return [
-        piece for start, end in zip(starts.tolist(), ends.tolist(), strict=True) for piece in cut_evenly(start, end)
+        piece for start, end in zip(starts.tolist(), ends.tolist(), strict=True) for piece in split_range(start, end)
     ]

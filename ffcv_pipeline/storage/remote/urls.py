@@ -1,36 +1,34 @@
-"""Reaching object storage through fsspec, and translating its back ends' errors."""
+"""Opening a URL's file system through fsspec, with the settings that large transfers and signed URLs need."""
 
+import logging
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
+from ..._utils.credentials import without_credentials
 from ..._utils.extras import require
-from ..._utils.machine import translate_resource_errors
-from ..._utils.text import without_credentials
-from ...errors import ConfigError, DatasetError, Error, MissingExtraError
+from ...errors import ConfigError, MissingExtraError
+from .failures import is_missing, translate_storage_errors
 
 CONNECTIONS = 32  # The most requests that are in flight at once.
+TIMEOUT = 60.0  # Seconds for which a connection may move no byte.
+# A client's own read time-out, as a multiple of TIMEOUT. It matters only if the event loop bypasses our sockets.
+_BACKSTOP = 10
 
 _URL = re.compile(r"(?:[a-z][a-z0-9_]*::)*([a-z][a-z0-9+._-]+)://", re.IGNORECASE)
+_COLLAPSED_URL = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|s?ftp|hdfs|hf|oss|memory):/[^/]", re.IGNORECASE)
+_ILLEGAL_IN_URL = re.compile(r'[^!-~]|["<>]|%(?![0-9A-Fa-f]{2})')
 # The module and the extra that serve each protocol. For any other, fsspec says what to install.
 _BACK_ENDS = {
     **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
     **dict.fromkeys(("gs", "gcs"), ("gcsfs", "gcs")),
     **dict.fromkeys(("http", "https"), ("aiohttp", "http")),
 }
-_SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|CONNECTION_STRING")
-_SHORTEST_SECRET = 8
-# How the clouds' clients say that they have no credentials, before any server has been asked.
-_CREDENTIAL_ERRORS = {
-    "botocore.exceptions": "NoCredentialsError PartialCredentialsError ProfileNotFound SSOError TokenRetrievalError",
-    "google.auth.exceptions": "DefaultCredentialsError RefreshError",
-    "azure.core.exceptions": "ClientAuthenticationError",
-}
-_WORTH_RETRYING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+# Without a handler, Python prints a traceback for each failed renewal of credentials, which is retried or reported.
+logging.getLogger("aiobotocore.credentials").addHandler(logging.NullHandler())
 
 
 def is_url(name: object) -> bool:
@@ -38,103 +36,127 @@ def is_url(name: object) -> bool:
     return isinstance(name, str) and _URL.match(name) is not None
 
 
+def restore_url(name: str | os.PathLike[str]) -> str | None:
+    """The URL that `name` was, if a `Path` has dropped one of its two slashes."""
+    text = os.fsdecode(name)
+    return text.replace(":/", "://", 1) if _COLLAPSED_URL.match(text) else None
+
+
 def open_url(url: str) -> tuple[Any, str]:
     """fsspec's file system for `url`, and the path within it. The file system serves only the process that asked."""
     match = _URL.match(url)
     assert match, "the caller checks is_url"
-    protocol, shown = match[1].lower(), without_credentials(url)
-    if protocol in _BACK_ENDS:
-        require(*_BACK_ENDS[protocol], f"Reaching {shown}")
+    protocol, rest, shown = match[1].lower(), url[match.end() :], without_credentials(url)
+    module, extra = _BACK_ENDS.get(protocol, ("", ""))
+    if module:
+        require(module, extra, f"Reaching {shown}")
     import fsspec  # torch needs it too, so it is always there.
 
     with translate_storage_errors(url):
         if protocol not in {*fsspec.available_protocols(), *fsspec.registry}:
             raise ConfigError(f"{shown}: fsspec knows no protocol {protocol!r}. Use one such as s3, gs or https.")
-        options = {}
-        if protocol in ("s3", "s3a") and "::" not in url[: match.end()]:  # botocore would make only ten connections.
-            configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-            options["config_kwargs"] = {"max_pool_connections": CONNECTIONS, **configured}
         try:
-            return fsspec.url_to_fs(url[: match.end()].lower() + url[match.end() :], **options)
+            options = {}
+            if module:
+                names = [name for name in _BACK_ENDS if _BACK_ENDS[name][1] == extra]
+                configured = {key: value for name in names for key, value in fsspec.config.conf.get(name, {}).items()}
+                options[protocol] = _OPTIONS[extra](configured)
+            location = match[0].lower() + (_escape(rest) if extra == "http" else rest)
+            if extra == "http" and "::" not in match[0]:  # fsspec would take a `::` in the address for a chain of URLs.
+                return fsspec.filesystem(protocol, **options[protocol]), location
+            filesystem, path = fsspec.url_to_fs(location, **options)
         except ImportError as error:
             raise MissingExtraError(f"Reaching {shown} needs another package. fsspec says: {error}") from None
+    if extra == "s3":
+        filesystem.retries = 1  # s3fs would repeat botocore's attempts 25 times over, within each of ours.
+    return filesystem, path
 
 
-@contextmanager
-def translate_storage_errors(url: str, kind: type[Error] = DatasetError) -> Iterator[None]:
-    """Turn a back end's error into one of `kind` that names the cause and the fix.
+def find_objects(filesystem: Any, pattern: str) -> list[str]:
+    """The paths of the objects that match. A listing that fails raises, where fsspec's `glob` would leave it out."""
+    from fsspec.utils import glob_translate
 
-    The back end's own error is left out of the traceback, because it may quote a signed URL.
-    """
-    shown = without_credentials(url)
-    try:
-        with translate_resource_errors(f"reaching {shown}"):
-            yield
-    except Error as error:
-        raise error from None
-    except Exception as error:
-        if _is_denied(error):
-            problem = f"access is denied ({_describe(error)}). Check your credentials, and that they cover this name"
-        elif _is_missing(error):
-            problem = "there is no such object or bucket. Check the name, and the endpoint if you have set one"
-        else:
-            problem = f"the request failed ({_describe(error)}). Check the server and the network, and try again"
-        raise kind(f"{shown}: {problem}.") from None
+    parts = pattern.split("/")
+    first = next(place for place, part in enumerate(parts) if re.search(r"[*?[]", part))
 
+    def walk(folder: str) -> Iterator[str]:
+        try:
+            entries = filesystem.ls(folder, detail=True)
+        except FileNotFoundError as error:
+            if not is_missing(error):
+                raise
+            return
+        for entry in entries:
+            name = entry["name"].rstrip("/")
+            depth = name.count("/") + 1
+            if entry["type"] != "directory":
+                if re.match(glob_translate(pattern), name):
+                    yield name
+            elif len(name) > len(folder.rstrip("/")) and (
+                "**" in parts[:depth]
+                or (depth < len(parts) and re.match(glob_translate("/".join(parts[:depth])), name))
+            ):
+                yield from walk(entry["name"])
 
-def is_transient(error: BaseException) -> bool:
-    """Whether the same request may well succeed when it is made again."""
-    if not isinstance(error, Exception) or isinstance(error, Error | MemoryError):
-        return False
-    if status := http_status(error):
-        return status in _WORTH_RETRYING or not HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR
-    is_final = isinstance(_causes(error)[-1], FileNotFoundError | ValueError | TypeError | NotImplementedError)
-    return not is_final and not _is_denied(error)
-
-
-def _is_denied(error: Exception) -> bool:
-    loaded = _CREDENTIAL_ERRORS.keys() & sys.modules.keys()
-    kinds = [getattr(sys.modules[module], name) for module in loaded for name in _CREDENTIAL_ERRORS[module].split()]
-    is_local = any(isinstance(cause, (PermissionError, *kinds)) for cause in _causes(error))
-    return is_local or http_status(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+    # One listing is whole or empty, and some back ends narrow it to the pattern's prefix.
+    if first == len(parts) - 1 and "**" not in pattern and (matches := filesystem.glob(pattern, detail=True)):
+        return [name for name, entry in matches.items() if entry["type"] != "directory"]
+    return list(dict.fromkeys(walk("/".join(parts[:first]) + "/")))
 
 
-def _is_missing(error: Exception) -> bool:
-    """fsspec's HTTP back end raises FileNotFoundError whatever went wrong, so the cause decides."""
-    if status := http_status(error):
-        return status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
-    return isinstance(_causes(error)[-1], FileNotFoundError)
+def _escape(location: str) -> str:
+    """Escape only what a request cannot hold, since a signature covers the URL's exact spelling."""
+    authority, slash, target = location.partition("/")
+    login, at, host = authority.rpartition("@")
+    login, target = (_ILLEGAL_IN_URL.sub(lambda found: quote(found[0]), text) for text in (login, target))
+    return f"{login}{at}{host if host.isascii() else host.encode('idna').decode()}{slash}{target}"
 
 
-def http_status(error: Exception) -> int | None:
-    """The HTTP status, where aiohttp, gcsfs or botocore keeps it."""
-    for cause in _causes(error):
-        members = vars(cause)
-        response = members["response"] if isinstance(members.get("response"), dict) else {}
-        for status in (
-            members.get("status"),
-            members.get("code"),
-            response.get("ResponseMetadata", {}).get("HTTPStatusCode"),
-        ):
-            if isinstance(status, int) and status >= HTTPStatus.OK:
-                return status
-    return None
+# Each of these takes the user's fsspec configuration for the protocol, and lets it override our settings.
 
 
-def _causes(error: BaseException) -> list[BaseException]:
-    causes = [error]
-    while (cause := causes[-1].__cause__) is not None and cause not in causes:
-        causes.append(cause)
-    return causes
+def _http_options(configured: dict[str, Any]) -> dict[str, Any]:
+    import aiohttp
+
+    client = {
+        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=TIMEOUT, sock_read=_BACKSTOP * TIMEOUT),
+        "trust_env": True,  # For http_proxy, https_proxy and no_proxy.
+        "requote_redirect_url": False,
+        "skip_auto_headers": ["Content-Type"],  # Some signatures cover it.
+        **configured.get("client_kwargs", {}),
+    }
+    # A server that compresses a reply ignores the range, or applies it to the compressed bytes.
+    client["headers"] = {"Accept-Encoding": "identity", **client.get("headers", {})}
+    return {"encoded": True, "client_kwargs": client, "get_client": configured.get("get_client", _http_session)}
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, FileNotFoundError):
-        error = error.__cause__ or error
-    if isinstance(error, TimeoutError):
-        return "no reply came in time"
-    words = without_credentials(str(error) or type(error).__name__)
-    for name, value in os.environ.items():  # A client quotes a header that it finds malformed.
-        if _SECRET_VARIABLE.search(name) and len(value.strip()) >= _SHORTEST_SECRET:
-            words = words.replace(value.strip(), f"${name}")
-    return words.rstrip(".")
+async def _http_session(**options: Any) -> Any:
+    import aiohttp
+
+    from .sockets import SocketFactory
+
+    if "connector" not in options:
+        options["connector"] = aiohttp.TCPConnector(socket_factory=SocketFactory(TIMEOUT))
+    return aiohttp.ClientSession(**options)
+
+
+def _s3_options(configured: dict[str, Any]) -> dict[str, Any]:
+    import aiobotocore.config
+
+    from .sockets import SocketFactory
+
+    config: dict[str, Any] = {"max_pool_connections": CONNECTIONS, "read_timeout": TIMEOUT}
+    if hasattr(aiobotocore.config, "SocketFactoryType"):  # Older releases refuse the argument.
+        config |= {"connector_args": {"socket_factory": SocketFactory(TIMEOUT)}, "read_timeout": _BACKSTOP * TIMEOUT}
+    return {"config_kwargs": config | configured.get("config_kwargs", {})}
+
+
+def _gcs_options(configured: dict[str, Any]) -> dict[str, Any]:
+    import aiohttp
+
+    session = {"trust_env": True, **configured.get("session_kwargs", {})}
+    timeout = session.get("timeout", aiohttp.ClientTimeout(total=None, sock_connect=TIMEOUT, sock_read=TIMEOUT))
+    return {"session_kwargs": session, "requests_timeout": configured.get("requests_timeout", timeout)}
+
+
+_OPTIONS = {"http": _http_options, "s3": _s3_options, "gcs": _gcs_options}

@@ -14,7 +14,8 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 import yaml
 from pydantic import ValidationError
 
-from ..._utils.text import decode_text, without_credentials
+from ..._utils.credentials import without_credentials
+from ..._utils.text import decode_text
 from ...errors import ConfigError
 from ..messages import nearest, warn
 from . import arguments as model_arguments

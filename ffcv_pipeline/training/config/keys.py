@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
-from ..._utils.text import without_credentials
+from ..._utils.credentials import without_credentials
 
 TIMM = "timm:"
 GIVEN = " given to train()"  # After a class's name, it stands in `model.arch` for a model that came as an object.

@@ -40,6 +40,8 @@ class FfcvDataset(Dataset):
         self._fields = {name: self._make_field(number, name) for number, name in enumerate(files.parts[0].field_names)}
         self._fingerprints: dict[Tables, str] = {}
         self._stored = dict(zip(files.parts, files.for_each_part(self._read_metadata), strict=True))
+        if files.cache:
+            files.cache.save_tables()
         self.metadata, self.columns = self._join(list(self._stored.values()))
         self._check_annotations()
 
