@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # These make the tests the same on every machine.
 os.environ.pop("FFCV_DEFAULT_CACHE_PROCESS", None)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No client may look for credentials beyond this machine.
+os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 import pytest
 from hypothesis import HealthCheck, settings
