@@ -74,6 +74,11 @@ class Reader:
         return self.dataset.fingerprint
 
     @property
+    def names(self) -> Sequence[str]:
+        """Each sample's path within its source. A sample that was written without one has its id."""
+        return self.dataset.names
+
+    @property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, the addresses at which its stored values start and end."""
         return self.dataset.extents

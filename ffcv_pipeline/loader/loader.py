@@ -39,7 +39,7 @@ _MOST_BATCHES_AHEAD = 256  # Keeps the threads' pipes from ever filling.
 # Members of the spec that are also attributes of the loader, to which users assign between epochs.
 _ASSIGNABLE = (
     *("batch_size", "global_batch_size", "drop_last", "pad", "seed", "rank", "world_size"),
-    *("num_workers", "batches_ahead", "with_indices", "os_cache", "is_gathered"),
+    *("num_workers", "batches_ahead", "with_indices", "with_names", "skip_bad", "os_cache", "is_gathered"),
 )
 _FIXED = ("cache_bytes", "cache_dir", "cache_dir_bytes", "decode_on", "verify")
 
@@ -47,8 +47,9 @@ _FIXED = ("cache_bytes", "cache_dir", "cache_dir_bytes", "decode_on", "verify")
 class Loader(Sampling):
     """Batches from a dataset file. Each `iter()` is the next epoch; docs/loading.md describes every argument.
 
-    A batch is a tuple: the file's fields in file order, then extra outputs, then the sample ids if `with_indices`.
-    It belongs to the caller, and is a function of the file, the pipelines, the seed, the epoch and its position.
+    A batch is a tuple: the file's fields in file order, then extra outputs, then the sample ids if `with_indices`,
+    then a list of the samples' names if `with_names`. It belongs to the caller, and is a function of the dataset, the
+    pipelines, the seed, the epoch and its position.
     A loader can be pickled and copied, and the copy's next epoch is the same as the original's.
     """
 
@@ -77,7 +78,9 @@ class Loader(Sampling):
         global_batch_size: int | None = None,
         weights: Sequence[float] | np.ndarray | None = None,
         with_indices: bool = False,
-        verify: bool = False,
+        with_names: bool = False,
+        verify: bool | None = None,
+        skip_bad: bool = False,
         cache_bytes: int = 10**9,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_bytes: int | None = None,
@@ -96,6 +99,7 @@ class Loader(Sampling):
             self.num_workers = ranks.share_of_cores(1)
         self.pad, self.drop_last = pad, pad if drop_last is None else drop_last
         self.global_batch_size, self.with_indices, self.recompile = global_batch_size, with_indices, recompile
+        self.with_names, self.skip_bad = with_names, skip_bad
         self.os_cache = _default_os_cache() if os_cache is None else os_cache
         self._cache_bytes, self._verify = whole_number("Loader", "cache_bytes", cache_bytes, 1), verify
         self._cache_dir = None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir))
@@ -135,6 +139,11 @@ class Loader(Sampling):
     @next_epoch.setter
     def next_epoch(self, epoch: int) -> None:
         self.set_epoch(epoch)
+
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        """The name and the problem of each sample that `skip_bad` has replaced in this process."""
+        return [(self.reader.names[sample], problem) for sample, problem in sorted(self._resources.skipped.items())]
 
     @property
     def micro_batches(self) -> int:
@@ -203,7 +212,9 @@ class Loader(Sampling):
         The value is taken after that field's pipeline, up to any mixing.
         """
         graph = self._graph.unmixed(field_name)
-        scan = replace(self.spec.of_samples(self.indices), graph=graph, with_indices=False, verify=False)
+        scan = replace(
+            self.spec.of_samples(self.indices), graph=graph, with_indices=False, with_names=False, skip_bad=False
+        )
         scan = replace(scan, decode_on="cpu")  # The field may be one that no GPU decodes.
         batches = run_epoch(scan, make_plan(scan, GeneratedCode()), Position(), Resources(scan))
         passes = np.array([bool(condition(value)) for (batch,) in batches for value in batch], bool)

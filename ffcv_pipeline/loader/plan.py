@@ -50,7 +50,11 @@ class Plan:
 
     @property
     def reads_storage(self) -> bool:
-        return any(node.step.reads_storage for node in self.nodes)
+        return bool(self.fields_read)
+
+    @property
+    def fields_read(self) -> set[str]:
+        return {node.placement.field_name for node in self.nodes if node.step.reads_storage}
 
 
 def make_plan(spec: LoaderSpec, code: GeneratedCode) -> Plan:

@@ -39,7 +39,9 @@ class LoaderSpec:
     drop_last: bool = False
     pad: bool = True
     with_indices: bool = False
-    verify: bool = False
+    with_names: bool = False
+    verify: bool | None = None
+    skip_bad: bool = False
     is_gathered: bool = False
     cache_dir: str | None = None
     cache_dir_bytes: int | None = None

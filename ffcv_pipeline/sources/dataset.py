@@ -1,7 +1,7 @@
 """What a loader needs of a dataset. Our files are one implementation, and `Reader` is the public face of any."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -18,15 +18,27 @@ class ReadOptions(NamedTuple):
     os_cache: bool
     cache_bytes: int
     batches_ahead: int
-    cache_dir: str | None = None
-    cache_dir_bytes: int | None = None
+    cache_dir: str | None
+    cache_dir_bytes: int | None
+    batch_size: int
+    num_workers: int
+
+
+class Checksums(NamedTuple):
+    """ALLOCATION records sorted by sample, an XXH3-64 for each, and for each sample whether those are real."""
+
+    entries: np.ndarray
+    values: np.ndarray
+    is_covered: np.ndarray
 
 
 class Prefetcher(Protocol):
     """Reads ahead of one loader's batches, on threads of its own."""
 
-    def stream(self, batches: Iterable[Any]) -> Generator[tuple[Any, EncodedBatch], None, None]:
-        """Each batch, with what `Dataset.read` would give for its `ids`. Closing the generator ends the reading."""
+    def stream(
+        self, batches: Iterable[Any], fields: Collection[str]
+    ) -> Generator[tuple[Any, EncodedBatch], None, None]:
+        """Each batch, with at least these `fields` of its `ids`. Closing the generator ends the reading."""
 
     def check(self, ids: np.ndarray) -> None:
         """Raise DatasetError if what was given for these samples has proved unreliable since."""
@@ -71,6 +83,10 @@ class Dataset(ABC):
     @abstractmethod
     def read(self, ids: np.ndarray) -> EncodedBatch:
         """Read these samples now, and check them against any checksums."""
+
+    def checksums(self) -> Checksums | None:
+        """For a loader to check what its prefetcher gives."""
+        return None
 
     @abstractmethod
     def prefetcher(self, options: ReadOptions) -> Prefetcher: ...

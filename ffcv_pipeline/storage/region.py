@@ -1,8 +1,6 @@
 """Stored bytes in memory: ranges of a dataset's addresses, and a batch that has been read but not decoded."""
 
-import contextlib
-import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +53,14 @@ def memory_read(pointer: int, region: Region) -> np.ndarray:
     return region.data[offset : offset + size]
 
 
+class BadSample(DatasetError):
+    """One sample is at fault, and not the dataset or the machine, so another may take its place."""
+
+    def __init__(self, message: str, sample_id: int = -1, problem: str = "") -> None:
+        super().__init__(message)
+        self.sample_id, self.problem = sample_id, problem
+
+
 class EncodedBatch(NamedTuple):
     """What a dataset gives for some samples.
 
@@ -63,16 +69,21 @@ class EncodedBatch(NamedTuple):
         rows: By field name, the samples' metadata. Its pointers are addresses.
         value_sizes: Given one field's pointers and their samples' ids, the size of each value, or -1 if there is none.
         sample_error: Makes the error about a sample, from its id and the rest of the sentence.
+        failures: The errors about samples that could not be read. Their rows are meaningless.
+        read_late: Reads the value at a pointer, if the region has it with a size of 0 because it did not fit.
     """
 
     region: Region
     rows: Mapping[str, np.ndarray]
     value_sizes: Callable[[np.ndarray, np.ndarray], np.ndarray]
     sample_error: Callable[[int, str], DatasetError]
+    failures: Sequence[BadSample] = ()
+    read_late: Callable[[int], np.ndarray] | None = None
 
     def value(self, pointer: int) -> np.ndarray:
         """A copy of the value that starts at `pointer`."""
-        return memory_read(pointer, self.region).copy()
+        value = memory_read(pointer, self.region)
+        return self.read_late(int(pointer)) if self.read_late and not len(value) else value.copy()
 
 
 class Runs(NamedTuple):
@@ -106,12 +117,3 @@ def runs_of(extents: tuple[np.ndarray, np.ndarray], ids: np.ndarray, gap: int) -
     starts, ends = starts[order], np.maximum.accumulate(ends[order])
     breaks = np.flatnonzero(starts[1:] > ends[:-1] + gap)
     return Runs(starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)])
-
-
-def own_pages(size: int) -> mmap.mmap:
-    """Zeroed memory that goes back to the system when dropped, which memory from malloc need not."""
-    memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # Not every kernel is built with them.
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory

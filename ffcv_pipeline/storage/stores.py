@@ -12,9 +12,10 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from .._utils.machine import translate_resource_errors
+from .buffers import own_pages
 from .files import FileSet
 from .local import ByteSource, LocalFiles, MappedFiles
-from .region import Block, own_pages, runs_of
+from .region import Block, runs_of
 
 _MAPPED_WINDOW = 256 << 20
 _SAMPLES_IN_WINDOW = 1 << 18  # Bounds the bookkeeping when samples are tiny.

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -50,14 +50,16 @@ class _JobQueue:
         self._error: Exception | None = None
         self._unchecked: deque[list[Callable[[], None]]] = deque()  # The late checks of each recent batch.
         self._reads: Generator[tuple[Batch, EncodedBatch | None], None, None] = (
-            epoch.resources.prefetcher.stream(batches) if epoch.plan.reads_storage else ((one, None) for one in batches)
+            epoch.resources.prefetcher.stream(batches, epoch.plan.fields_read)
+            if epoch.plan.reads_storage
+            else ((one, None) for one in batches)
         )
 
     def fill(self, depth: int) -> None:
         """A failure to read is kept until the batches before it have been handed out."""
         try:
             while len(self.tasks) < depth and (upcoming := next(self._reads, None)):
-                self.tasks.append(self.threads.submit(Job(self._epoch_for(upcoming[0]), *upcoming)))
+                self.tasks.append(self.threads.submit(Job(self.epoch, *upcoming)))
         except Error as error:
             self._error = error
         if self._error and not self.tasks:
@@ -72,10 +74,6 @@ class _JobQueue:
         while len(self._unchecked) > (self.epoch.spec.batches_ahead if self.tasks else 0):
             for check in self._unchecked.popleft():
                 check()
-
-    def _epoch_for(self, batch: Batch) -> Epoch:
-        for_sample = self.epoch.plan.for_sample
-        return replace(self.epoch, plan=for_sample(int(batch.ids[0]))) if for_sample else self.epoch
 
     def end(self) -> None:
         if self.process == os.getpid():  # A forked child shares the pipes, but not the threads.
@@ -144,6 +142,8 @@ class Batches:
         if self._spec.with_indices:
             has_tensors = any(isinstance(output, torch.Tensor) for output in outputs)
             outputs.append(torch.from_numpy(batch.ids) if has_tensors else batch.ids)
+        if self._spec.with_names:
+            outputs.append(list(map(self._spec.dataset.names.__getitem__, batch.ids.tolist())))
         self._position.advance(batch.reached)
         self._count(len(batch.ids), asked)
         return tuple(outputs)

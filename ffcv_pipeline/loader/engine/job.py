@@ -4,8 +4,9 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,12 +17,15 @@ from ...cuda import Transfers
 from ...errors import PipelineError
 from ...pipeline import AllocationQuery, Draws
 from ...pipeline.context import Context, Host
-from ...pipeline.program import Instruction, Place, Program
-from ...storage.region import EncodedBatch
+from ...pipeline.draws import hash_key
+from ...pipeline.program import Call, Instruction, Place, Program
+from ...storage.region import BadSample, EncodedBatch
 from ..plan import Node, Plan, Timer, name_stage, warn_once
 from ..schedule import Batch
 from ..spec import LoaderSpec
 from .resources import Resources
+
+_MOST_REPLACEMENTS = 100  # For one place in a batch. After that many, nearly all samples must be bad.
 
 
 @dataclass(frozen=True)
@@ -52,21 +56,26 @@ class Job:
     """
 
     def __init__(self, epoch: Epoch, batch: Batch, encoded: EncodedBatch | None) -> None:
-        self.batch, self._epoch, self._encoded = batch, epoch, encoded
+        self._plan_for_sample = epoch.plan.for_sample
+        self._begin(epoch, batch, encoded)
         self._transfers = Transfers(epoch.streams)
-        self._results: dict[Node, Any] = {}
-        self._shared: dict[object, Any] = {}
         self.late_checks: list[Callable[[], None]] = []  # See `Host.check_later`.
 
+    def _begin(self, epoch: Epoch, batch: Batch, encoded: EncodedBatch | None) -> None:
+        if self._plan_for_sample:
+            epoch = replace(epoch, plan=self._plan_for_sample(int(batch.ids[0])))
+        self.batch, self._epoch, self._encoded = batch, epoch, encoded
+        self._results: dict[Node, Any] = {}
+        self._shared: dict[object, Any] = {}
+
     def run(self, runner: Runner) -> Generator[Program | None, None, None]:
-        self._runner, plan, verifies = runner, self._epoch.plan, self._epoch.spec.verify
-        first = plan.phases[0].kernels
-        if verifies or not first or any(node.step.runs_user_code for node in first):
+        self._runner = runner
+        if any(node.step.runs_user_code for node in self._epoch.plan.phases[0].kernels):
             yield None
-        if verifies:
-            self._verify()
+        yield from self._decode()
+        plan = self._epoch.plan
         for phase in plan.phases:
-            if phase.kernels:
+            if phase.kernels and phase is not plan.phases[0]:
                 program = self._program(phase.kernels)
                 yield program
                 self._finish(program, phase.kernels)
@@ -90,14 +99,50 @@ class Job:
         self._transfers.hand_over(outputs)
         return outputs
 
-    def _verify(self) -> None:
-        files, ids = self._epoch.spec.dataset.storage, self.batch.ids
-        if self._encoded and files:
-            region = self._encoded.region
-            runs = np.searchsorted(region.starts, files.extents[0][ids], "right") - 1
-            for sample, start in zip(ids.tolist(), (region.starts[runs] - region.offsets[runs]).tolist(), strict=True):
-                if not files.is_intact(sample, region.data, start):
-                    raise files.sample_error(sample, "fails its checksum")
+    def _decode(self) -> Generator[Program | None, None, None]:
+        """The first phase's kernels. It yields once whatever happens, which keeps all jobs in step."""
+        try:
+            program = self._first_program()
+        except BadSample:
+            program = None  # The batch thread meets the error again, and may read another sample.
+        yield program
+        replacements = np.zeros(len(self.batch.ids), np.int64)
+        while True:
+            try:
+                if program is None and (program := self._first_program()):
+                    self._runner.run(program)
+                if program:
+                    self._finish(program, self._epoch.plan.phases[0].kernels)
+                return
+            except BadSample as error:
+                if not self._epoch.spec.skip_bad or replacements.max() >= _MOST_REPLACEMENTS:
+                    raise
+                self._replace((self._encoded and self._encoded.failures) or [error], replacements)
+                program = None
+
+    def _first_program(self) -> Program | None:
+        kernels, encoded = self._epoch.plan.phases[0].kernels, self._encoded
+        if encoded and encoded.failures:
+            raise encoded.failures[0]
+        check = encoded and self._epoch.resources.verifier.prepare(self.batch.ids, encoded.region)
+        return self._program(kernels, check) if kernels or check else None
+
+    def _replace(self, failures: Sequence[BadSample], replacements: np.ndarray) -> None:
+        """Start again with other samples. They depend on the bad ones and the loader's indices, and on no seed."""
+        spec, resources, ids = self._epoch.spec, self._epoch.resources, self.batch.ids.copy()
+        resources.prefetcher.check(ids)  # A file that has changed is not one sample's fault.
+        indices, weights = spec.ordering.indices, spec.ordering.weights
+        candidates = indices if weights is None else indices[weights[indices] > 0]
+        for failure in failures:
+            if failure.sample_id not in resources.skipped:
+                resources.skipped[failure.sample_id] = failure.problem
+                warnings.warn(f"Another sample takes the place of a bad one. {failure}", stacklevel=1)
+            for slot in np.flatnonzero(self.batch.ids == failure.sample_id).tolist():
+                ids[slot] = candidates[hash_key(failure.sample_id, replacements[slot]) % len(candidates)]
+        replacements += np.isin(self.batch.ids, [failure.sample_id for failure in failures])
+        reading = resources.prefetcher.stream([self.batch._replace(ids=ids)], self._epoch.plan.fields_read)
+        with contextlib.closing(reading):
+            self._begin(self._epoch, *next(reading))
 
     @contextlib.contextmanager
     def _working_on(self, node: Node) -> Iterator[None]:
@@ -118,9 +163,9 @@ class Job:
         host = _NodeHost(epoch, node, len(ids), self._transfers, self._runner, self.late_checks)
         return Context(ids, draws, host, self._encoded, self._transfers, self._shared, batch)
 
-    def _program(self, nodes: list[Node]) -> Program:
+    def _program(self, nodes: list[Node], check: Call | None = None) -> Program:
         places: dict[Node | None, Place] = {None: Place()}
-        instructions, arrays, reserved = [], [], 0
+        instructions, arrays, reserved = [Instruction(check, Place(), Place())] if check else [], [], 0
         for node in nodes:
             assert node.kernel is not None
             with self._working_on(node):
@@ -144,11 +189,14 @@ class Job:
         return Program(instructions, len(self.batch.ids), (arrays, self._encoded), timed=self._epoch.timer is not None)
 
     def _finish(self, program: Program, nodes: list[Node]) -> None:
+        checks = len(program.steps) - len(nodes)
         if program.failure:
             step, error = program.failure
-            raise name_stage(error, nodes[step].placement)
+            raise error if step < checks else name_stage(error, nodes[step - checks].placement)
+        if checks:
+            self._epoch.resources.verifier.mark_passed(self.batch.ids)
         if timer := self._epoch.timer:
-            for node, nanoseconds in zip(nodes, program.nanoseconds.tolist(), strict=True):
+            for node, nanoseconds in zip(nodes, program.nanoseconds[checks:].tolist(), strict=True):
                 timer(node, nanoseconds / 1e9, program.count)
 
     def _checked_input(self, node: Node) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Our files as a `Dataset`."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping
 from contextlib import closing
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from ....storage.files import FETCHES_OF_A_BAD_VALUE
 from ....storage.region import Block, EncodedBatch, Region, runs_of
 from ....storage.remote.cache import DiskCache
 from ....storage.remote.objects import RemoteObject
-from ...dataset import Dataset, Prefetcher, ReadOptions
+from ...dataset import Checksums, Dataset, Prefetcher, ReadOptions
 from .files import FfcvFiles
 from .tables import Tables
 
@@ -88,6 +88,16 @@ class FfcvDataset(Dataset):
         part, own_id, _ = files.part_of(damaged[0])
         part.check_unchanged()  # A new file under the old name is the likelier cause.
         raise part.damaged(f"{part.describe_sample(own_id)} fails its checksum")
+
+    def checksums(self) -> Checksums | None:
+        files = self.storage
+        if not any(part.has_checksums for part in files.parts):
+            return None
+        values = [
+            np.zeros(len(part.allocations), "u8") if part.checksums is None else part.checksums for part in files.parts
+        ]
+        is_covered = np.repeat([part.has_checksums for part in files.parts], files.counts)
+        return Checksums(files.allocations.table, values[0] if len(values) == 1 else np.concatenate(values), is_covered)
 
     def prefetcher(self, options: ReadOptions) -> Prefetcher:
         return _Prefetcher(self, options)
@@ -174,10 +184,12 @@ class _Prefetcher:
     def __init__(self, dataset: FfcvDataset, options: ReadOptions) -> None:
         from ....storage.remote.store import open_store  # It needs Numba, which `info` and `verify` do without.
 
-        self.store, self._dataset = open_store(dataset.storage, *options), dataset
+        self.store, self._dataset = open_store(dataset.storage, *options[:5]), dataset
         self.check = self.store.check
 
-    def stream(self, batches: Iterable[Any]) -> Generator[tuple[Any, EncodedBatch], None, None]:
+    def stream(
+        self, batches: Iterable[Any], fields: Collection[str]
+    ) -> Generator[tuple[Any, EncodedBatch], None, None]:
         with closing(self.store.stream(batches)) as blocks:
             yield from ((batch, self._dataset.encoded(batch.ids, block)) for batch, block in blocks)
 

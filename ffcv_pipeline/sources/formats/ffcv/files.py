@@ -9,6 +9,7 @@ from ....errors import DatasetError
 from ....format.extension import Description
 from ....storage import names
 from ....storage.files import FileSet, LocalFile
+from ....storage.region import BadSample
 from ....storage.remote.cache import DiskCache
 from ....storage.remote.requests import for_each
 from ....storage.remote.urls import CONNECTIONS, is_url
@@ -66,7 +67,7 @@ class FfcvFiles(FileSet):
     def sample_error(self, sample_id: int, problem: str) -> DatasetError:
         part, own_id, _ = self.part_of(sample_id)
         overall = f", which is sample {sample_id} of the dataset," if len(self.parts) > 1 else ""
-        return part.damaged(f"{part.describe_sample(own_id)}{overall} {problem}")
+        return BadSample(str(part.damaged(f"{part.describe_sample(own_id)}{overall} {problem}")), sample_id, problem)
 
     def is_intact(self, sample_id: int, data: np.ndarray, start: int) -> bool:
         part, own_id, base = self.part_of(sample_id)
