@@ -2,41 +2,50 @@
 
 import operator
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .errors import ConfigError, DatasetError
 from .fields import Field
 from .fields.base import BuiltinField
 from .fields.type_ids import inherits
 from .format.column import Column
 from .sources.dataset import Dataset
 from .sources.formats.ffcv.dataset import FfcvDataset
-from .sources.formats.ffcv.files import FfcvFiles
+from .sources.in_place.dataset import InPlaceDataset
+from .sources.opening import open_dataset
 from .storage.region import EncodedBatch
 from .storage.remote.cache import DiskCache
 
 __all__ = ["Reader"]
 
+_FLAG = re.compile(r"(?:^|[ (])--(?:no-(?=upright))?([a-z][a-z-]+)")  # An option of `write` in a message.
+
 
 class Reader:
-    """Opens and checks a dataset. It has `len()` and `reader[i]`, so it serves as a torch `Dataset`.
+    """Opens a dataset: converted files, or images where they lie. It serves as a torch `Dataset`.
 
     Args:
         fname: A file or a URL, a pattern such as `"train-*.ffcv"`, or a list of those, which together are one dataset.
+            Or, in the same forms, a source of images to load in place: folders, tar files, a table or COCO's JSON.
         custom_handlers: The class of each custom field, by the field's name.
         cache_dir: A local folder that keeps the tables of remote files, and the samples that a Loader fetches.
         cache_dir_bytes: The most that the folder may hold. By default, 80% of the room on its disk.
+        options: For a source, the options of `ffcv-pipeline write` that choose and label its images, such as
+            `split="val"`, `classes`, `val_fraction` or `no_labels=True`.
 
     Attributes:
-        files: The name of each file, in the order of their samples. A URL has no credentials here.
         handlers: The fields, by name, in the order of a sample's tuple.
-        metadata: One row a sample, with a member for each field: `f0`, `f1` and so on.
-        columns: By field name, the field with its own member of `metadata`.
-        alloc_table: The `sample_id`, `ptr` and `size` of each stored value, sorted by `ptr`.
-        class_names: What each label stands for, or None if the writer was not told.
-        settings: How the file was written. Empty for a file of FFCV's.
+        columns: By field name, the field with its metadata.
+        class_names: What each label stands for, or None if that is not known.
+        settings: How the file was written, or how the source is read. Empty for a file of FFCV's.
+        files: The name of each converted file, in the order of their samples. A URL has no credentials here.
+        metadata: Only for converted files. One row a sample, with a member for each field: `f0`, `f1` and so on.
+        alloc_table: Only for converted files. The `sample_id`, `ptr` and `size` of each stored value, sorted by `ptr`.
     """
 
     def __init__(
@@ -46,9 +55,17 @@ class Reader:
         *,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_bytes: int | None = None,
+        **options: Any,
     ) -> None:
         cache = None if cache_dir is None else DiskCache(cache_dir, cache_dir_bytes)
-        self._wrap(FfcvDataset(FfcvFiles(fname, cache), custom_handlers), fname)
+        try:
+            dataset = fname if isinstance(fname, Dataset) else open_dataset(fname, custom_handlers, cache, **options)
+        except (ConfigError, DatasetError) as error:
+            if (flag := _FLAG.search(str(error))) and "ffcv-pipeline write" not in str(error):
+                keyword = f"{flag[1].replace('-', '_')}=..."
+                error.args = (f"{error} In Python, such options are keywords: Reader(path, {keyword}).",)
+            raise
+        self._wrap(dataset, fname)
 
     def _wrap(self, dataset: Dataset, file_name: Any) -> None:
         self.dataset, self.file_name, self.path, self.num_samples = dataset, file_name, dataset.path, len(dataset)
@@ -67,16 +84,18 @@ class Reader:
             )
             self.metadata, self.metadata_type = dataset.metadata, dataset.metadata.dtype
             self.alloc_table = files.allocations.table
+        elif isinstance(dataset, InPlaceDataset):
+            self.files, self.settings = [], dict(dataset.images.settings)
 
     @property
     def fingerprint(self) -> str:
-        """Identifies the contents: a copy of the files, in the same order, has the same one wherever it lies."""
+        """Identifies the contents, or for a source its list of files and their labels. A copy has the same one."""
         return self.dataset.fingerprint
 
-    @property
-    def names(self) -> Sequence[str]:
+    @cached_property
+    def names(self) -> list[str]:
         """Each sample's path within its source. A sample that was written without one has its id."""
-        return self.dataset.names
+        return list(self.dataset.names)
 
     @property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,5 +136,7 @@ class Reader:
             return self._custom_decoders[name](sample_id, sample)
         try:
             return field.deserialise(sample.rows[name][0], sample.value)
+        except DatasetError:
+            raise
         except ValueError as error:
             raise sample.sample_error(sample_id, f"has an unreadable {name!r}: {error}") from error

@@ -32,6 +32,14 @@ def pytest_make_collect_report(collector):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    """What is kept of the tests' datasets stays out of the user's own cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FFCV_PIPELINE_CACHE", str(folder := tmp_path_factory.mktemp("user_cache")))
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def ffcv():
     return pytest.importorskip("ffcv", reason="FFCV is the oracle here. Install it with `make ffcv`.")

@@ -28,7 +28,7 @@ def counted(count: int, one: str, several: str | None = None) -> str:
 
 Dataset = Annotated[
     list[str],  # A Path would spoil a URL.
-    typer.Argument(help="A dataset, ours or FFCV's: one or more files, URLs or quoted patterns."),
+    typer.Argument(help="Dataset files, ours or FFCV's, or images in place: paths, URLs or quoted patterns."),
 ]
 
 

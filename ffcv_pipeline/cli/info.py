@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,16 +10,25 @@ import typer
 from .common import Dataset, as_given, counted, say
 
 _SKIPPED_SHOWN = 10
+_SOURCE = "Images in place"
 
 
 def command(
     file: Dataset,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    split: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_SOURCE, help="As for write.")] = None,
+    val_fraction: Annotated[
+        float | None, typer.Option(metavar="SHARE", rich_help_panel=_SOURCE, help="As for write.")
+    ] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_SOURCE, help="As for write.")] = None,
+    images: Annotated[Path | None, typer.Option(metavar="DIR", rich_help_panel=_SOURCE, help="As for write.")] = None,
+    no_labels: Annotated[bool, typer.Option("--no-labels", rich_help_panel=_SOURCE, help="As for write.")] = False,
 ) -> None:
-    """Describe a dataset."""
+    """Describe a dataset, or images as they would be loaded in place."""
     from ..inspection.summary import summarise
 
-    summary = summarise(as_given(file))
+    options = {"split": split, "val_fraction": val_fraction, "format": format, "images": images, "no_labels": no_labels}
+    summary = summarise(as_given(file), **options)
     if as_json:
         print(json.dumps(summary, indent=2))
         return
@@ -33,14 +43,16 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
     from .._utils.text import format_list
 
-    files = summary["files"]
+    files = summary.get("files", [])
     if len(files) > 1:
         yield "files", f"{len(files):,}, from {files[0]['path']} to {files[-1]['path']}"
     else:
-        yield "file", summary["path"]
-        if shard := files[0]["shard"]:
+        yield "file" if files else "source", summary["path"]
+        if shard := files and files[0]["shard"]:
             yield "shard", f"{shard['index']} of {shard['count']}, counting from 0"
-    yield "size", f"{decimal(summary['size_bytes'])}, in pages of {summary['page_size'] >> 20} MiB"
+    if summary["size_bytes"] is not None:
+        pages = f", in pages of {summary['page_size'] >> 20} MiB" if files else ""
+        yield "size", decimal(summary["size_bytes"]) + pages
     yield "samples", f"{summary['num_samples']:,}"
     for name, field in summary["fields"].items():
         yield f"field {name}", ", ".join([field["type"], *_details(field)])
@@ -48,6 +60,9 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "classes", f"{summary['num_classes']:,}: {format_list(summary['class_names'])}"
     if summary["settings"]:
         yield "settings", ", ".join(_flattened(summary["settings"]))
+    if not files:
+        yield from (("note", note) for note in summary["notes"])
+        return
     checked = sum(file["checksums"] for file in files)
     known = {0: "none (written by FFCV)", len(files): "yes"}
     yield "checksums", known.get(checked, f"in {checked:,} of the files")

@@ -123,6 +123,10 @@ def command(
         typer.Option(metavar="NAME", show_default="UTF-8", help="That of tables and other text, such as cp1252."),
     ] = None,
     upright: Annotated[bool | None, typer.Option(help="Turn images as their EXIF tag says.")] = None,
+    val_fraction: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Hold out this share of each class. --split val writes what is held out."),
+    ] = None,
     no_labels: Annotated[bool, typer.Option("--no-labels", help="Write no label field.")] = False,
     image_column: Annotated[
         str | None, typer.Option(metavar="NAME", rich_help_panel=_COLUMNS, help="The images' paths or bytes.")
@@ -178,7 +182,7 @@ def command(
     output, part = os.fspath(output), _part(shard)
     options = Options(
         split, format, no_labels, classes, limit, encoding, upright, image_column, label_column, text_column,
-        images, masks, annotations, ignore_index,
+        images, masks, annotations, ignore_index, val_fraction=val_fraction,
     )  # fmt: skip
     with translate_resource_errors(shown(output)):
         _check_output(source, output)
@@ -195,7 +199,7 @@ def command(
         with_values = f", with {', '.join(samples.values)}" if samples.values else ""
         say(f"{counted(len(samples.chosen), 'image')}{of_classes}{with_values}.")
 
-        shuffled = found.name.startswith("train") if shuffle is None else shuffle
+        shuffled = samples.split.startswith("train") if shuffle is None else shuffle
         settings = Settings(max_resolution, compress_probability, jpeg_quality, seed, shuffled, skip_bad)
         conversion = Conversion(samples, settings, output, part)
         if part:

@@ -1,5 +1,6 @@
 """One field of a dataset."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`field` says how the values are stored. `metadata` has the fixed-size part of each sample's value.
+    """`field` says how the values are stored. `table` is `metadata`, or a function that works it out.
 
     The planner sets the other two. `follows` is the `ImageGeometry` of the image that the field is tied to. `sample`
     is the one sample that a plan is made for, where images are loaded at their own size.
@@ -19,10 +20,23 @@ class Column:
 
     name: str
     field: Any
-    metadata: np.ndarray
+    table: np.ndarray | Callable[[], np.ndarray]
     follows: Any = None
     sample: int | None = None
     as_stored: tuple[np.ndarray, np.ndarray] | None = None
 
+    @property
+    def metadata(self) -> np.ndarray:
+        """The fixed-size part of every sample's value. Unless `is_known`, that takes a pass over the dataset.
+
+        So use it only for what must be decided for the whole dataset, and otherwise the batch's rows.
+        """
+        return self.table() if callable(self.table) else self.table
+
+    @property
+    def is_known(self) -> bool:
+        return not callable(self.table)
+
     def has_members(self, *names: str) -> bool:
-        return set(names) <= set(self.metadata.dtype.names or ())
+        dtype = self.metadata.dtype if self.is_known else self.field.metadata_type
+        return set(names) <= set(dtype.names or ())

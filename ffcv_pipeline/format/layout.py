@@ -45,6 +45,7 @@ KEYPOINTS_ARGUMENTS = np.dtype(
 
 MODE_JPEG = 0
 MODE_RAW = 1
+MODE_OTHER = 2  # Never stored. An image file that is loaded in place, and that only the image libraries decode.
 
 
 class TypeId(IntEnum):

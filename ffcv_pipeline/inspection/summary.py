@@ -11,15 +11,17 @@ from ..format import jpeg_header, layout
 from ..format.masks import batch_type
 from ..sources.formats.ffcv.dataset import FfcvDataset, NeedsFieldClass
 from ..sources.formats.ffcv.files import FfcvFiles
+from ..sources.in_place.source import lister
+from ..sources.opening import is_source, open_files
 from ..storage.files import FileSet
-from ..storage.names import Names
+from ..storage.names import Names, as_list
 
 _BYTES_FOR_A_JPEG_HEADER = 1 << 16
 
 
-def open_dataset(names: Names) -> tuple[FfcvFiles, FfcvDataset | None]:
+def open_converted(names: Names, **options: Any) -> tuple[FfcvFiles, FfcvDataset | None]:
     """There is no dataset if there are custom fields: their classes decide where each column of metadata lies."""
-    files = FfcvFiles(names)
+    files = open_files(names, **options)
     try:
         return files, FfcvDataset(files)
     except NeedsFieldClass:
@@ -28,9 +30,33 @@ def open_dataset(names: Names) -> tuple[FfcvFiles, FfcvDataset | None]:
         return files, None
 
 
-def summarise(names: Names) -> dict[str, Any]:
-    """Plain values that JSON can express."""
-    files, dataset = open_dataset(names)
+def summarise_source(names: Names, **options: Any) -> dict[str, Any]:
+    """Of images in place. It opens none of them."""
+    images = lister(as_list(names), options)()
+    labels, class_names = images.labels, images.class_names
+    fields: dict[str, dict[str, Any]] = {"image": {"type": "RGBImageField"}}
+    if labels is not None:
+        fields["label"] = {"type": "IntField", "min": int(labels.min()), "max": int(labels.max())}
+    fields |= {name: {"type": type(each.field).__name__} for name, each in images.annotations.items()}
+    return {
+        "path": images.path,
+        "in_place": True,
+        "num_samples": len(images.names),
+        "size_bytes": None if images.sizes is None else int(images.sizes.clip(0).sum()),
+        "fields": fields,
+        "num_classes": class_names and len(class_names),
+        "class_names": class_names,
+        "settings": images.settings,
+        "fingerprint": images.fingerprint,
+        "notes": list(images.notes),
+    }
+
+
+def summarise(names: Names, **options: Any) -> dict[str, Any]:
+    """Plain values that JSON can express. `options` are those of `write`, for a source."""
+    if is_source(names):
+        return summarise_source(names, **options)
+    files, dataset = open_converted(names, **options)
     fields: dict[str, dict[str, Any]] = {}
     for name, type_id in zip(files.parts[0].field_names, files.parts[0].type_ids, strict=True):
         fields[name] = {"type": FIELD_CLASSES[type_id].__name__ if type_id in FIELD_CLASSES else "custom"}

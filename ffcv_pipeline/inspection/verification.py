@@ -6,15 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from .._utils.credentials import without_credentials
 from .._utils.machine import usable_cores
 from .._utils.progress import Progress
 from ..errors import DatasetError
 from ..fields import JSONField, RGBImageField
 from ..imaging.opencv import complaints
 from ..sources.dataset import Dataset
-from ..storage.names import Names
+from ..sources.opening import is_source
+from ..storage.names import Names, as_list
 from ..storage.remote.urls import CONNECTIONS
-from .summary import open_dataset
+from .summary import open_converted
 
 _READING_THREADS = 4  # Enough requests in flight to keep a disk busy while others are hashed.
 _FETCHING_THREADS = 12
@@ -27,7 +29,12 @@ class Verification:
     """Creating one checks the tables, and raises DatasetError if they are damaged."""
 
     def __init__(self, names: Names) -> None:
-        self.files, self._dataset = open_dataset(names)
+        if is_source(names):
+            raise DatasetError(
+                f"{without_credentials(as_list(names)[0])} is a folder or another source of images, which has no "
+                "checksums. Give a dataset file, or a pattern such as '*.ffcv'."
+            )
+        self.files, self._dataset = open_converted(names)
         for part in self.files.parts:
             part.check_unread_tables()
 

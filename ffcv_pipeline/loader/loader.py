@@ -143,7 +143,9 @@ class Loader(Sampling):
     @property
     def skipped(self) -> list[tuple[str, str]]:
         """The name and the problem of each sample that `skip_bad` has replaced in this process."""
-        return [(self.reader.names[sample], problem) for sample, problem in sorted(self._resources.skipped.items())]
+        return [
+            (self.reader.dataset.names[sample], problem) for sample, problem in sorted(self._resources.skipped.items())
+        ]
 
     @property
     def micro_batches(self) -> int:

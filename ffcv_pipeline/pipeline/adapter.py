@@ -23,7 +23,7 @@ from .compiler import Compiler, pool_held, start_pool
 from .context import Context, Host
 from .geometry import unless_declared_still
 from .operation import Operation
-from .stage import Stage, binds_directly, declared_step, running_user_code
+from .stage import Stage, Unsaved, binds_directly, declared_step, running_user_code
 from .state import State, is_tensor
 from .steps import BatchStep, Step
 
@@ -48,7 +48,13 @@ def bind(
     is_direct = binds_directly(operation)
     if not is_direct or type(operation).__module__.partition(".")[0] != _PACKAGE:  # FFCV promises these to subclasses.
         operation.accept_field(column.field)
-        operation.accept_globals(_metadata_for(operation, column)[0], memory_read)
+        needs_metadata = (is_first and not is_direct) or type(operation).accept_globals is not Operation.accept_globals
+        if column.is_known or needs_metadata:
+            operation.accept_globals(_metadata_for(operation, column)[0], memory_read)
+        else:
+            if "memory_read" in vars(operation):  # Then `metadata` is from another loader, and not the user's own.
+                vars(operation).pop("metadata", None)
+            vars(operation).update(memory_read=memory_read, unsaved_column=Unsaved(column))
     if is_direct and isinstance(operation, Stage):
         return operation.bind(state, column)
 

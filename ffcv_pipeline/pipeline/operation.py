@@ -12,17 +12,25 @@ from .state import State
 __all__ = ["AllocationQuery", "Operation", "State"]
 
 
+class _LateMetadata:
+    """For images that are loaded in place, the metadata is worked out only if an operation looks at it."""
+
+    def __get__(self, operation: Any, owner: Any = None) -> Any:
+        column = getattr(operation, "unsaved_column", None)
+        return column and column.value.metadata
+
+
 class Operation(ABC):
     """A stage of a pipeline. A subclass need not call `__init__`.
 
     Attributes:
         field: The field that the pipeline starts from.
-        metadata: That field's metadata, one row for each sample of the file.
+        metadata: That field's metadata, one row for each sample of the dataset.
         memory_read: A compiled function from `(pointer, storage_state)` to a stored value's bytes.
     """
 
     field: Any = None
-    metadata: Any = None
+    metadata: Any = _LateMetadata()
     memory_read: Any = None
 
     def accept_field(self, field: Any) -> None:

@@ -1,6 +1,8 @@
 """The Python side of `kernels.runner`: describing a batch's steps to workers, and handling kernels' failures."""
 
 import math
+import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -124,3 +126,26 @@ class Worker:
         self._memory = np.empty(size + _CACHE_LINE, np.uint8)
         address = self._memory.ctypes.data
         self._workspace[0] = address + -address % _CACHE_LINE, size, 0
+
+
+class Pipe:
+    """Carries addresses. Unless closed earlier, it stays open until the last thread that can use it has gone."""
+
+    def __init__(self) -> None:
+        self.read_end, self.write_end = os.pipe()
+        self._closers = [weakref.finalize(self, os.close, end) for end in (self.read_end, self.write_end)]
+        for closer in self._closers:
+            closer.atexit = False
+
+    def close(self) -> None:
+        self.read_end = self.write_end = runner.NO_PIPE
+        for closer in self._closers:
+            closer()
+
+    def send(self, address: int, times: int = 1) -> None:
+        data = np.full(times, address, np.int64).tobytes()
+        while data:
+            data = data[os.write(self.write_end, data) :]
+
+    def receive(self) -> list[int]:
+        return np.frombuffer(os.read(self.read_end, 512 * runner.ADDRESS_SIZE), np.int64).tolist()

@@ -60,7 +60,7 @@ class Stage(Operation):
         """
 
     def declare_state_and_memory(self, previous_state: State) -> tuple[State, Allocation | None]:
-        step = self.bind(previous_state, Column("", self.field, self.metadata))
+        step = self.bind(previous_state, self._own_column())
         self.unsaved_step, state = Unsaved(step), step.output
         return replace(state), AllocationQuery(state.shape, state.dtype) if state.jit_mode else None
 
@@ -97,13 +97,16 @@ class Stage(Operation):
         code.without_memory = apply  # What the adapter calls if the function reaches it unwrapped.
         return numba.extending.register_jitable(code)
 
+    def _own_column(self) -> Column:
+        return Column("", self.field, self.metadata if self.is_decoder else lambda: self.metadata)
+
     def _apply(self, batch: Any) -> Any:
         context, steps = _context_for(batch)
         step = steps.get(id(self)) or declared_step(self)
         # A subclass may pass on another shape than it declared, and kernels trust the shape that they were bound to.
         may_misfit = self.fills_memory and (isinstance(batch, np.ndarray) or not isinstance(step, BatchStep))
         if step is None or (may_misfit and not self.is_decoder):
-            step = self.bind(_state_of(batch), Column("", self.field, self.metadata))
+            step = self.bind(_state_of(batch), self._own_column())
         return step.apply(batch, replace(context, ids=batch.astype(np.int64)) if self.is_decoder else context)
 
 

@@ -18,6 +18,7 @@ from ..errors import Error, SampleError
 from ..fields import Field
 
 BROKEN_LINK = -1  # as the size of an archive's member
+_NAMES_AT_ONCE = 1 << 12
 Size = tuple[int, int]  # height and width
 
 
@@ -68,6 +69,11 @@ class Names(Sequence[str]):
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    def __iter__(self) -> Iterator[str]:
+        for first in range(0, len(self), _NAMES_AT_ONCE):
+            end = self.starts[min(first + _NAMES_AT_ONCE, len(self))] - 1
+            yield from os.fsdecode(self.data[self.starts[first] : end]).split("\0")
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(number := range(len(self))[index], range):
@@ -211,6 +217,7 @@ class Split(ABC):
 
     description: str  # such as "class folders in /data/train"
     priority = Priority.FILES
+    is_compressed = False
 
     @abstractmethod
     def read(self, workers: int) -> Listing:

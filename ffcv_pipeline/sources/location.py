@@ -5,7 +5,7 @@ import heapq
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -101,19 +101,33 @@ def _expand(name: str) -> list[str]:
         return [name]
     if re.match(r"\w\w+:/", name):
         raise DatasetError(f"{name} does not exist. A source must be on a disk: copy or mount it.")
-    if braces := _BRACES.search(name):
-        first, last, alternatives = braces.groups()
-        if not alternatives and not 0 <= int(last) - int(first) < _MOST_EXPANSIONS:
-            raise DatasetError(f"{name} has a range that is empty or too long. Write it as in {{000..127}}.")
-        width = len(first) if first and first.startswith("0") else 0
-        parts = alternatives.split(",") if alternatives else [f"{n:0{width}}" for n in range(int(first), int(last) + 1)]
-        return [path for part in parts for path in _expand(name[: braces.start()] + part + name[braces.end() :])]
+    if _BRACES.search(name):
+        return [path for each in _expand_first_braces(name) for path in _expand(each)]
     pattern = Path(os.path.expanduser(name))
     folder = next((parent for parent in pattern.parents if os.path.isdir(parent)), Path())
     matches = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True) if name else []
     if not (matches := sorted(match for match in matches if not names.is_cluttered_path(match.replace("../", "")))):
         raise DatasetError(f"{name} does not exist. Give the folder that holds the images.")
     return [os.path.join(folder, match) for match in matches]
+
+
+def expand_braces(name: str) -> Iterator[str]:
+    """As a shell does, for `{000..127}` and `{cat,dog}`."""
+    if _BRACES.search(name):
+        yield from (whole for each in _expand_first_braces(name) for whole in expand_braces(each))
+    else:
+        yield name
+
+
+def _expand_first_braces(name: str) -> list[str]:
+    braces = _BRACES.search(name)
+    assert braces
+    first, last, alternatives = braces.groups()
+    if not alternatives and not 0 <= int(last) - int(first) < _MOST_EXPANSIONS:
+        raise DatasetError(f"{name} has a range that is empty or too long. Write it as in {{000..127}}.")
+    width = len(first) if first and first.startswith("0") else 0
+    parts = alternatives.split(",") if alternatives else [f"{n:0{width}}" for n in range(int(first), int(last) + 1)]
+    return [name[: braces.start()] + part + name[braces.end() :] for part in parts]
 
 
 def group_by_split(files: Sequence[Path], wanted: str | None, location: Location) -> dict[str | None, list[Path]]:

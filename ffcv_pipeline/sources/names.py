@@ -9,6 +9,7 @@ ANNOTATION_FOLDER = re.compile(
     re.IGNORECASE,
 )
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
+COMPRESSED = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".rar")
 IMAGENET_IMAGE = re.compile(r"(ilsvrc\d+_val|n\d{8})_\d+", re.IGNORECASE)
 IMAGENET_DOWNLOAD = re.compile(r"ilsvrc\d+_(img|bbox|devkit)_", re.IGNORECASE)
 ENDS_WITH_WNID = re.compile(r".+_(n\d{8})\.\w+", re.DOTALL)

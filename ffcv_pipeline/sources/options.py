@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import ConfigError
+from .holdout import check_fraction
 from .names import split_name
 
 ANNOTATIONS = ("mask", "boxes", "keypoints")
-_FOR_ALL_FORMATS = ("split", "format", "no_labels", "classes", "limit", "encoding", "upright")
+_FOR_ALL_FORMATS = ("split", "format", "no_labels", "classes", "limit", "val_fraction", "encoding", "upright")
 
 
 @dataclass
@@ -31,11 +32,16 @@ class Options:
     masks: Path | None = None
     annotations: Sequence[str] | None = None
     ignore_index: int | None = None
+    val_fraction: float | None = None
 
     def __post_init__(self) -> None:
         self.split = split_name(self.split or "") or None
         if self.no_labels and self.label_column:
             raise ConfigError("--no-labels and --label-column contradict each other. Give one of them.")
+        if self.val_fraction is not None:
+            check_fraction(self.val_fraction)
+            if self.split not in (None, "train", "val"):
+                raise ConfigError(f"--val-fraction divides the training split into train and val, not {self.split}.")
         if self.limit is not None and self.limit < 1:
             raise ConfigError(f"--limit is {self.limit}. Give 1 or more.")
         try:

@@ -6,6 +6,7 @@
 import difflib
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from ..imaging.decoding import UnreadableImage, decode_image, orientation_of, st
 from ..imaging.pillow import NOT_TURNED, TURNED, turned_upright
 from . import names
 from .files import read_lines
+from .holdout import is_held_out
 from .labels import label_notes
 from .listing import Classes, Images, Size, Values
 from .location import Source
@@ -88,11 +90,15 @@ class Samples:
 
 def open_source(source: Source, workers: int = 1, **options: Any) -> Samples:
     """List one split of a source. The keywords are `write`'s options. `workers` processes index archives."""
+    parsed = parse_options(options)
+    return select(find_split(source, parsed), parsed, workers)
+
+
+def parse_options(options: Mapping[str, Any]) -> Options:
     known = [field.name for field in fields(Options)]
     if unknown := [name for name in options if name not in known]:
         raise ConfigError(f"A source has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
-    parsed = Options(**options)
-    return select(find_split(source, parsed), parsed, workers)
+    return Options(**options)
 
 
 def select(found: Found, options: Options, workers: int) -> Samples:
@@ -107,7 +113,7 @@ def select(found: Found, options: Options, workers: int) -> Samples:
         elif wanted is not None:
             raise ConfigError(f"--classes does not apply, since the {description} have no labels.")
         class_names = listing.classes.names if listing.labels is None else []
-        chosen = np.arange(len(listing.images.names))[: options.limit]
+        chosen = np.flatnonzero(_in_part(listing.images, None, options))[: options.limit]
     else:
         classes, own_labels, title = listing.classes, labels, names.split_title(found.name)
         if training := found.training():
@@ -128,13 +134,22 @@ def select(found: Found, options: Options, workers: int) -> Samples:
         chosen = np.flatnonzero(labels >= 0)
         if not len(chosen):
             raise DatasetError(f"No image among the {description} is of a class in {options.classes}.")
+        chosen = chosen[_in_part(listing.images, labels, options)[chosen]]
         notes += label_notes(class_names, labels[chosen], found.name, chosen_by_user=wanted is not None)
         if options.limit is not None:
             chosen = chosen[_spread_over_classes(labels[chosen], options.limit)]
+    split = found.name if options.val_fraction is None else options.split or "train"
+    if not len(chosen):
+        raise DatasetError(f"No class among the {description} has two images, so --val-fraction can hold out none.")
     notes = [*found.notes, *listing.notes, *listing.images.notes, *notes]
-    return Samples(
-        found.name, found.format, options, listing.images, labels, chosen, class_names, listing.values, notes
-    )
+    return Samples(split, found.format, options, listing.images, labels, chosen, class_names, listing.values, notes)
+
+
+def _in_part(images: Images, labels: np.ndarray | None, options: Options) -> np.ndarray:
+    """Which images are on the wanted side of `val_fraction`."""
+    if options.val_fraction is None:
+        return np.ones(len(images.names), bool)
+    return is_held_out(images.names, labels, options.val_fraction) == (options.split == "val")
 
 
 def _class_list(options: Options) -> list[str] | None:

@@ -44,11 +44,13 @@ class Found:
     training: Callable[[], Split | None]
 
 
-def find_split(source: Source, options: Options, *, need_splits: bool = False) -> Found:
+def find_split(source: Source | Location, options: Options, *, need_splits: bool = False) -> Found:
     """`source` is a whole dataset, or one split's folder or files."""
     if options.format not in (None, *FORMATS):
         raise ConfigError(f"--format is {options.format!r}. Give one of {', '.join(FORMATS)}.")
-    location = locate(source, options.split)
+    if options.val_fraction is not None:  # Both parts come from the training split.
+        options, need_splits = replace(options, split="train"), False
+    location = source if isinstance(source, Location) else locate(source, options.split)
     root = _Root(location, options)
     name, candidates = location.split or "train", []
     if not root.has_splits():
@@ -72,6 +74,12 @@ def find_split(source: Source, options: Options, *, need_splits: bool = False) -
     elif options.split is None:
         notes += skipped_notes({"the other splits": [other for other in root.names if other != name]})
     return Found(name, chosen.format, chosen.split, notes, lambda: None if name == "train" else root.training())
+
+
+def split_names(source: Source) -> list[str]:
+    """Empty if the source is one split."""
+    root = _Root(locate(source, None), Options())
+    return root.names if root.has_splits() else []
 
 
 class _Root:

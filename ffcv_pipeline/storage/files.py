@@ -111,6 +111,13 @@ class File:
         assert isinstance(self.origin, RemoteObject)
         return f"{self.origin.url} {self.origin.version} {self.size}" if self.origin.version else None
 
+    def finish_opening(self) -> None:
+        """Call it when all that describes the file has been read. Until then, what is read of a remote one is kept."""
+        if isinstance(self.origin, RemoteObject) and self.origin.is_opening:
+            if self.origin.has_fetched:
+                self.check_unchanged()
+            self.origin.opened()
+
     def check_unchanged(self) -> None:
         """Raise DatasetError if reading would now give other bytes. As a rule this costs one `stat` or request.
 

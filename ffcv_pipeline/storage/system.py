@@ -26,6 +26,12 @@ def open_for_reading(code: Code, path: Any) -> Any:
     return code.builder.sext(descriptor, I64)
 
 
+@primitive(types.int64)
+def file_size(code: Code, descriptor: Any) -> Any:
+    """-1 for a pipe."""
+    return code.call("lseek", I64, code.builder.trunc(descriptor, I32), I64(0), I32(os.SEEK_END))
+
+
 @primitive(types.void)
 def close(code: Code, descriptor: Any) -> None:
     code.call("close", I32, code.builder.trunc(descriptor, I32))

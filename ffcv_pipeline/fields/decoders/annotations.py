@@ -36,7 +36,10 @@ class MaskDecoder(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, column.has_members("id_size"))
-        geometry, table = _geometry(column, needs_constant_padding=False), column.metadata
+        geometry, table = _geometry(column, needs_constant_padding=False), column.table
+        if callable(table):  # A field that states its type saves a pass over the dataset.
+            stated = column.field.dtype
+            table = table() if stated is None else np.array([stated.itemsize], [("id_size", "u1")])
         dtype, ignore_index = batch_type(table, column.field.ignore_index)
 
         def draw(parameters: np.ndarray, context: Context) -> np.ndarray:

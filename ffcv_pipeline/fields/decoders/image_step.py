@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import DatasetError
 from ...format.column import Column
-from ...format.layout import MODE_RAW
+from ...format.layout import MODE_JPEG, MODE_OTHER, MODE_RAW
 from ...kernels.augment.pixels import mirror
 from ...kernels.augment.regions import CONSTANT
 from ...kernels.decode import decode_image
@@ -60,6 +61,7 @@ def whole_images(heights: np.ndarray, widths: np.ndarray) -> Crops:
 def image_step(state: State, column: Column, cropping: Cropping, channels: int) -> Step:
     size = cropping.size
     is_plain = cropping.fill is None and channels == 3
+    are_originals = column.has_members("orientation")  # JPEGs as people have them, which we did not encode.
 
     def chosen(context: Context) -> tuple[np.ndarray, np.ndarray, Windows]:
         rows = context.rows(column)
@@ -78,6 +80,8 @@ def image_step(state: State, column: Column, cropping: Cropping, channels: int) 
         parameters["is_raw"], parameters["image_height"], parameters["image_width"] = is_raw, heights, widths
         parameters["top"], parameters["left"], parameters["height"], parameters["width"] = windows.crops
         parameters["interpolation"] = cropping.interpolation
+        if are_originals:
+            parameters["size"][rows["mode"] == MODE_OTHER] = 0  # The kernel gives up at once.
         if not is_plain:
             parameters["resized_height"], parameters["resized_width"] = windows.resized or size
             parameters["window_top"], parameters["window_left"] = windows.corner
@@ -96,21 +100,29 @@ def image_step(state: State, column: Column, cropping: Cropping, channels: int) 
         reads_storage=True,
         runs_user_code=cropping.runs_user_code,
         motion=geometry.Motion(maps, size, cropping.padding_mode != CONSTANT),
-        recover=partial(_decode_with_opencv, column),
+        recover=partial(_recover, column),
         absorbs=(mirror,),
     )
 
 
-def _decode_with_opencv(column: Column, parameters: np.ndarray, context: Context, slot: int, result: int) -> np.ndarray:
-    """Turn a JPEG that the kernel does not cover into a raw image, which it does."""
-    row = context.rows(column)[slot]
+def _recover(column: Column, parameters: np.ndarray, context: Context, slot: int, result: int) -> np.ndarray:
+    """On a worker: read a JPEG that was too large to read ahead, or have a library decode what the kernel does not."""
+    encoded, row, stored = context.encoded, context.rows(column)[slot], parameters[slot]
+    if not stored["size"] and row["mode"] == MODE_JPEG:
+        data = encoded.value(row["data_ptr"])
+        stored["address"], stored["size"] = data.ctypes.data, data.size
+        return data
     try:
-        if result != UNSUPPORTED:
+        if stored["size"] and result != UNSUPPORTED:
             raise ValueError("its JPEG is damaged")
-        pixels = np.ascontiguousarray(read_image(row, context.encoded.value(row["data_ptr"])))
+        if column.has_members("orientation"):  # Its field knows how to turn it.
+            pixels = np.ascontiguousarray(column.field.deserialise(row, encoded.value))
+        else:
+            pixels = np.ascontiguousarray(read_image(row, encoded.value(row["data_ptr"])))
+    except DatasetError:
+        raise
     except ValueError as error:
-        raise context.encoded.sample_error(int(context.ids[slot]), f"cannot be decoded: {error}") from None
-    stored = parameters[slot]
+        raise encoded.sample_error(int(context.ids[slot]), f"cannot be decoded: {error}") from None
     assert pixels.shape == (stored["image_height"], stored["image_width"], 3)
     stored["address"], stored["size"], stored["is_raw"] = pixels.ctypes.data, pixels.size, True
     return pixels

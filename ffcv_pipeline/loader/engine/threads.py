@@ -2,18 +2,14 @@
 
 import atexit
 import ctypes
-import os
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from ...kernels import runner
-from ...pipeline.program import Program, Worker
+from ...pipeline.program import Pipe, Program, Worker
 from .job import Job, Runner
 
 _WAKE = 1  # For the batch thread, in place of a finished program's address.
@@ -32,29 +28,6 @@ def _interrupt(thread: threading.Thread) -> None:
         thread.join(_SECONDS_TO_STOP)
 
 
-class _Pipe:
-    """Carries addresses. Unless closed earlier, it stays open until the last thread that can use it has gone."""
-
-    def __init__(self) -> None:
-        self.read_end, self.write_end = os.pipe()
-        self._closers = [weakref.finalize(self, os.close, end) for end in (self.read_end, self.write_end)]
-        for closer in self._closers:
-            closer.atexit = False
-
-    def close(self) -> None:
-        self.read_end = self.write_end = runner.NO_PIPE
-        for closer in self._closers:
-            closer()
-
-    def send(self, address: int, times: int = 1) -> None:
-        data = np.full(times, address, np.int64).tobytes()
-        while data:
-            data = data[os.write(self.write_end, data) :]
-
-    def receive(self) -> list[int]:
-        return np.frombuffer(os.read(self.read_end, 512 * runner.ADDRESS_SIZE), np.int64).tolist()
-
-
 class Task:
     """A job in flight."""
 
@@ -69,7 +42,7 @@ class Task:
 class Threads:
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._to_workers, self._to_batch_thread = _Pipe(), _Pipe()
+        self._to_workers, self._to_batch_thread = Pipe(), Pipe()
         self._running: dict[int, Program] = {}  # This keeps a program's memory alive while workers may touch it.
         self._tasks: deque[Task] = deque()
         self._is_started = self._is_stopped = False

@@ -41,6 +41,8 @@ def move_decoders(spec: LoaderSpec, nodes: list[Node]) -> None:
     movable = {}
     for decoder in decoders:
         try:
+            if spec.dataset.columns[decoder.placement.field_name].has_members("orientation"):
+                raise PipelineError(f"the JPEGs of {spec.dataset.path} are originals, which only the CPU decodes")
             movable[decoder] = _routes_of(decoder)
         except PipelineError as obstacle:
             if insists:

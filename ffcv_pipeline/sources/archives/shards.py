@@ -30,6 +30,10 @@ class Shards(NamedTuple):
     def __str__(self) -> str:
         return f"({format_list((path.name for path in self.paths), 1)}) in {self.paths[0].parent}"
 
+    @property
+    def is_compressed(self) -> bool:
+        return any(path.name.lower().endswith(names.COMPRESSED) for path in self.paths)
+
     def check(self) -> list[str]:
         """Notes on what seems to be missing."""
         notes = [*_gaps(self.paths)]

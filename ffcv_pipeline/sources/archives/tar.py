@@ -7,14 +7,13 @@ import re
 import tarfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._utils.changes import RemarkCounts
-from ..._utils.pool import Pool
 from ..._utils.progress import Progress
 from ...errors import DatasetError
 from .. import names
@@ -26,7 +25,6 @@ from .tar_members import Member
 _COMPRESSED = (gzip_index.MAGIC, b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _MEMBERS_TO_RECOGNISE = 16
 _GZIP_READERS = 32
-T = TypeVar("T")
 
 
 class Archive(NamedTuple):
@@ -79,7 +77,8 @@ class Archive(NamedTuple):
         try:
             with self.path.open("rb", buffering=0) as file:
                 start = file.seek(self.member.offset if self.member else 0)
-                head = os.pread(file.fileno(), 8, start)
+                head = file.read(8)
+                file.seek(start)
                 if not head.startswith(_COMPRESSED):
                     yield file
                     return
@@ -192,14 +191,3 @@ def look_like_shards(tars: Sequence[Path]) -> bool:
     is_named_so = all(names.splits_mentioned(tar.stem) or "shard" in tar.stem.lower() for tar in tars)
     sidecars = (".cls", ".txt", ".json") if is_numbered else (".cls",)
     return (is_numbered and is_named_so) or any(name.endswith(sidecars) for name in members)
-
-
-def index_each(archives: Sequence[Archive], index: Callable[[Archive], T], workers: int) -> list[T]:
-    """In processes, because tarfile needs minutes of Python for the headers of all of ImageNet."""
-    results = []
-    pool = Pool(min(workers, len(archives)), lambda archive, _: index(archive), lambda archive, _: str(archive))
-    with pool, Progress("Listing archives", len(archives)) as progress:
-        for _, result in pool.map(archives, window=len(archives)):
-            results.append(result)
-            progress.advance()
-    return results

@@ -15,7 +15,8 @@ from ..._utils.text import decode_text, format_list
 from ...errors import ConfigError, DatasetError
 from .. import columns, names
 from ..archives import shards
-from ..archives.tar import Archive, Part, TarImages, holds_wnid_names, index_each, look_like_shards
+from ..archives.index import index_each
+from ..archives.tar import Archive, Part, TarImages, holds_wnid_names, look_like_shards
 from ..archives.tar_members import Member
 from ..labels import check_label, parse_labels
 from ..listing import Listing, Match, Priority, Split
@@ -49,12 +50,13 @@ class WebDataset(Split):
 
     def __init__(self, group: shards.Shards, options: Options) -> None:
         self._shards, self._options, self.description = group, options, f"WebDataset shards {group}"
+        self.is_compressed = group.is_compressed
 
     def read(self, workers: int) -> Listing:
         notes, archives = self._shards.check(), [Archive(path) for path in self._shards.paths]
         chosen = _choose(archives[0], self._options)
         index = partial(_index, chosen, self._options.encoding)
-        parts, labels, texts = zip(*index_each(archives, index, workers), strict=True)
+        parts, labels, texts = zip(*index_each(archives, index, workers, (chosen, self._options.encoding)), strict=True)
         images = TarImages(archives, parts)
         listing = Listing(images, notes=notes)
         if chosen.label and images.names:
@@ -105,7 +107,7 @@ def _index(chosen: _Columns, encoding: str | None, archive: Archive) -> tuple[Pa
         paired = _pair(images, [member for member in members if _is_of(member.name, column)], archive, column)
         used.update(paired)
         with archive.opened(None) as file:
-            return [_value(file.fileno(), member, column, f"{member.name} in {archive}", encoding) for member in paired]
+            return [_value(file, member, column, f"{member.name} in {archive}", encoding) for member in paired]
 
     labels, texts = read(chosen.label), read(chosen.text)
     for member in members:
@@ -114,10 +116,11 @@ def _index(chosen: _Columns, encoding: str | None, archive: Archive) -> tuple[Pa
     return Part.of(images, notes), labels, texts
 
 
-def _value(descriptor: int, member: Member, column: str, where: str, encoding: str | None) -> Any:
+def _value(file: Any, member: Member, column: str, where: str, encoding: str | None) -> Any:
     if member.size > _LONGEST_VALUE:
         raise DatasetError(f"{where} has {member.size:,} bytes, which is too many for a label or a caption.")
-    data = os.pread(descriptor, max(member.size, 0), member.offset)
+    file.seek(member.offset)
+    data = file.read(max(member.size, 0))
     value = decode_text(data, where, encoding).strip()
     if column == "cls":
         return _class_number(value, where)

@@ -53,13 +53,6 @@ class Tables(File):
             return f"{self.extension.trailer['trailer_checksum']} {self.size}"
         return (key := super().cache_key()) and f"{key} {checksum(self.allocations.table.view(np.uint8).data)}"
 
-    def finish_opening(self) -> None:
-        """Call it when all that describes the file has been read. Until then, what is read of a remote one is kept."""
-        if isinstance(self.origin, RemoteObject) and self.origin.is_opening:
-            if self.origin.has_fetched:
-                self.check_unchanged()
-            self.origin.opened()
-
     def _read_tables(self) -> None:
         self.origin.expect([(0, min(self.size, _EXPECTED_HEAD))])
         self.header = self._read_header()

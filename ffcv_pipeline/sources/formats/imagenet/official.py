@@ -7,7 +7,8 @@ import numpy as np
 from ...._utils.changes import RemarkCounts
 from ....errors import DatasetError
 from ... import files, names
-from ...archives.tar import Archive, TarImages, index_each, look_like_shards
+from ...archives.index import index_images
+from ...archives.tar import Archive, TarImages, look_like_shards
 from ...listing import Classes, Listing, Match, Priority, Split
 from ...location import Location
 from ...options import Options
@@ -49,7 +50,7 @@ class ClassTars(Split):
         notes = RemarkCounts()
         archives = self._archives(notes)
         # Sorted, as they would be listed once unpacked.
-        parts = index_each([*archives.values()], lambda archive: archive.images(by_name=True), workers)
+        parts = index_images([*archives.values()], workers, by_name=True)
         labels = np.repeat(np.arange(len(parts)), [len(part.extents) for part in parts])
         images = TarImages([*archives.values()], parts, [f"{name}/" for name in archives])
         return Listing(images, labels, Classes([*archives]), notes=[*notes.lines()])
@@ -95,4 +96,4 @@ class Validation(Split):
         if self._path.is_dir():
             return self.labels.label(files.scanned_files(self._path, [files.scan(self._path, recursive=False)]))
         archive = Archive(self._path)
-        return self.labels.label(TarImages([archive], [archive.images()]))
+        return self.labels.label(TarImages([archive], index_images([archive], 1)))

@@ -10,7 +10,8 @@ from ...._utils.text import format_list
 from ....errors import DatasetError
 from ... import files, names
 from ...archives import shards
-from ...archives.tar import Archive, CompressedImages, TarImages, holds_wnid_names, index_each
+from ...archives.index import index_images
+from ...archives.tar import Archive, CompressedImages, TarImages, holds_wnid_names
 from ...listing import Classes, Images, Listing, Match, Names, Priority, Refused, Split
 from ...location import Location, list_folder
 from ...options import Options
@@ -68,12 +69,13 @@ class Archives(Split):
 
     def __init__(self, group: shards.Shards) -> None:
         self._shards, self.description = group, f"archives of images named IMAGE_WNID {group}"
+        self.is_compressed = group.is_compressed
 
     def read(self, workers: int) -> Listing:
         notes, archives = self._shards.check(), [Archive(path) for path in self._shards.paths]
         if any(archive.is_gzip() for archive in archives):
             return _labelled(CompressedImages(archives), notes)
-        return _labelled(TarImages(archives, index_each(archives, Archive.images, workers)), notes)
+        return _labelled(TarImages(archives, index_images(archives, workers)), notes)
 
 
 def _has_wnid(name: str) -> bool:

@@ -1,0 +1,1 @@
+"""Loading images where they lie, with no conversion."""
