@@ -29,6 +29,8 @@ def review_config(config: Config) -> None:
 
 def review_weights(config: Config, datasets: Datasets) -> None:
     """Compare the run with the model.json beside its starting weights. Fine-tuning is free to change the crops."""
+    if datasets.outputs:
+        say(f"The dataset numbers its {len(datasets.outputs):,} classes unlike the model, so they are matched by name.")
     if (card := card_beside(config.model.weights)) is None:
         return
     changed = differences(card, config)
@@ -40,8 +42,6 @@ def review_weights(config: Config, datasets: Datasets) -> None:
     if changed:
         listed = "; ".join(f"{name} was {then} and is now {now}" for name, (then, now) in changed.items())
         warn(f"These settings differ from the model.json beside the weights, so their accuracy will too: {listed}.")
-    if datasets.matching.remark:
-        (say if datasets.matching.outputs else warn)(datasets.matching.remark)
 
 
 def review_average(config: Config, steps_per_epoch: int) -> None:

@@ -20,8 +20,9 @@ from ..traversal_order import RepeatedAugmentation
 from .config import Config, Dataset, schedules
 from .config.keys import AugmentationSection
 from .distributed.ranks import Ranks
-from .model.card import card_beside, normalisation
-from .model.classes import Matching, match_classes
+from .model.card import normalisation
+from .model.classes import match_classes
+from .model.weights import classes_of_weights
 
 _TRAIN, _VAL = "data.train_dataset", "data.val_dataset"
 _PLAUSIBLE_CLASSES = 100_000  # More than this, and than there are samples, means that the labels are ids.
@@ -33,7 +34,8 @@ class Datasets:
     class_names: list[str] | None
     train_samples: int
     fingerprints: dict[str, Any]  # By config key.
-    matching: Matching  # Of the validation file's classes to those of weights that are only validated.
+    readers: dict[str, Reader]  # Likewise.
+    outputs: tuple[int, ...]  # Of weights that are only validated, for each label. Empty if those are the same numbers.
 
     def steps_per_epoch(self, global_batch_size: int, config: Config) -> int:
         if self.train_samples < global_batch_size and not config.training.eval_only:
@@ -55,13 +57,11 @@ def inspect_datasets(config: Config) -> Datasets:
     readers = {name: _open(name, dataset, config) for name, dataset in given.items()}
     labels = {name: _labels(reader, paths[name]) for name, reader in readers.items()}
     named = [list(reader.class_names) for reader in readers.values() if reader.class_names]
-    matching = Matching()
-    if config.training.eval_only and (card := card_beside(config.model.weights)) and card["class_names"]:
-        if named:
-            matching = match_classes(named[0], card["class_names"], paths[_VAL])
-        if matching.outputs:
-            labels[_VAL] = np.array(matching.outputs)[labels[_VAL]]
-        named = [card["class_names"]]
+    outputs: tuple[int, ...] = ()
+    if config.training.eval_only and (in_model := classes_of_weights(config, readers[_VAL].class_names)):
+        if named and (outputs := match_classes(named[0], in_model, paths[_VAL])):
+            labels[_VAL] = np.array(outputs)[labels[_VAL]]
+        named = [in_model]
     if len(named) == 2 and named[0] != named[1]:
         raise DatasetError(
             f"{paths[_TRAIN]} and {paths[_VAL]} name different classes ({len(named[0])} and {len(named[1])} of them), "
@@ -86,7 +86,8 @@ def inspect_datasets(config: Config) -> Datasets:
         class_names=named[0] if named and len(named[0]) == num_classes else None,
         train_samples=len(labels.get(_TRAIN, ())),
         fingerprints={name: reader.fingerprint for name, reader in readers.items()},
-        matching=matching,
+        readers=readers,
+        outputs=outputs,
     )
 
 
@@ -144,6 +145,7 @@ def _common_arguments(config: Config, ranks: Ranks, dtype: torch.dtype) -> dict[
         "decode_on": config.data.decode_on,
         "cache_dir": config.data.cache_dir,
         "cache_dir_bytes": config.data.cache_dir_bytes,
+        "verify": config.data.verify,
         "num_workers": config.data.num_workers,
         "os_cache": config.data.in_memory,
         "seed": config.training.seed,

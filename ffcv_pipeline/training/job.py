@@ -60,7 +60,8 @@ def run_job(config: Config, ranks: int, model: nn.Module | None, on_epoch: Calla
         weights = read_weights(Path(folder, FINAL_WEIGHTS))
         if has_blurpool(weights):
             add_blurpool(model)
-        model.eval().load_state_dict(weights)
+        model.load_state_dict(weights)
+        model.eval()
     return Run(Path(folder), log)
 
 

@@ -53,11 +53,14 @@ def _run(session: Session, stop: StopRequest) -> None:
             _end_epoch(session, stop)
     except Stopped as stopped:
         session.save_checkpoint()
+        session.learner.release_graphs()
         say(
             f"Stopped by {stopped} at epoch {state.epoch}, step {state.step}. To continue, run the same command with "
             f"--logging.run_name={config.logging.run_name or session.folder.name}"
         )
         raise
+    # They must go before the process group does. After a failure neither is ended, as that could wait for a lost rank.
+    session.learner.release_graphs()
     if not config.training.eval_only:
         if not session.learner.is_finite():
             _raise_diverged(session, session.steps_per_epoch)
@@ -130,6 +133,7 @@ def _end_epoch(session: Session, stop: StopRequest) -> None:
         "data_wait": tally.data_wait,
     }
     if config.validates_after(state.epoch):
+        session.save_checkpoint()  # Whatever ends the process during validation, the epoch is not lost.
         measures |= _validate(session, stop)
     state.epoch, state.step, state.tally = state.epoch + 1, 0, EpochTotals()
     _record(session, state.epoch - 1, measures)
@@ -159,7 +163,7 @@ def _validate(session: Session, stop: StopRequest) -> dict[str, float]:
 
 def _score(session: Session, stop: StopRequest) -> Scores:
     assert session.val_loader is not None
-    flip, outputs = session.config.validation.lr_tta, session.datasets.matching.outputs
+    flip, outputs = session.config.validation.lr_tta, session.datasets.outputs
     return validate(session.learner, session.val_loader, session.ranks, stop, flip=flip, outputs=outputs)
 
 

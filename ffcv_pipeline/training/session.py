@@ -16,10 +16,12 @@ from .config import Config, is_torchvision
 from .data import build_train_loader, build_val_loader, inspect_datasets
 from .distributed.ranks import Ranks
 from .messages import say
-from .model.architectures import build_model, check_model
+from .model.architectures import build_model
 from .model.card import write_card
+from .model.checks import check_model, initialize_lazy_layers
 from .model.layers import add_blurpool, has_blurpool, portable_weights
 from .model.weights import starting_model
+from .overlap import check_overlap
 from .run import folder
 from .run.checkpoints import Checkpoint, check_same_run, existing_checkpoints, load_checkpoint, save_checkpoint
 from .run.log import Line, Log
@@ -47,6 +49,8 @@ class Session:
         if exists:
             cleanup.enter_context(folder.locked(self.folder))
         checkpoint = ranks.broadcast(self._find_checkpoint() if exists else None)
+        if not checkpoint and len(self.datasets.readers) == 2 and not config.data.allow_overlap:
+            check_overlap(*self.datasets.readers.values())
         # A run may go on without its validation file, but no other may take that one's place.
         self._fingerprints = (checkpoint["fingerprints"] if checkpoint else {}) | self.datasets.fingerprints
 
@@ -59,6 +63,7 @@ class Session:
             self.learner.load_state_dict(checkpoint)
             self.train_loader.load_state_dict(checkpoint["loader"])
         self.first_step = self.steps_done
+        self._saved_step = self.steps_done if checkpoint else None
         self._began = time.monotonic() - self.state.seconds
 
         self.log: Log | None = None
@@ -101,7 +106,9 @@ class Session:
             "loader": self.train_loader.state_dict(),
             "state": asdict(self.state),
         }
-        save_checkpoint(self.folder, run | self.learner.state_dict())
+        # The checkpoint that is kept in reserve should be from an earlier step.
+        save_checkpoint(self.folder, run | self.learner.state_dict(), keep_old=self._saved_step != self.steps_done)
+        self._saved_step = self.steps_done
 
     def save_weights(self, name: str) -> None:
         if self.ranks.is_main and not self.config.training.eval_only:
@@ -133,9 +140,10 @@ class Session:
             return model
         self.has_trained_head = False
         model = given if given is not None else build_model(config.model.arch, num_classes, config.model.arguments)
+        initialize_lazy_layers(model, config)
         if has_blurpool(checkpoint["model"]):
             add_blurpool(model)
-        if not is_torchvision(config.model.arch):  # Its code may have changed, and any lazy layers need their shapes.
+        if not is_torchvision(config.model.arch):  # Its code may have changed.
             check_model(model, config, num_classes)
         try:
             model.load_state_dict(checkpoint["model"])

@@ -95,7 +95,8 @@ def test_classes_are_matched_by_name(trainer, tmp_path):
     assert scores(trainer.log("reverse")[0]) == scores(whole)
 
     renamed = write_colours(tmp_path / "renamed.ffcv", 6, seed=1, class_names=list("abcdef"))
-    assert "label 0 is 'a' there, and 'red' in model.json" in cli("eval", run, renamed).err
+    result = cli("eval", run, renamed)
+    assert result.status == 1 and "such as 'a', match no single one of the model's 6, such as 'red'" in result.err
     shifted = write_colours(tmp_path / "shifted.ffcv", 6, seed=1, class_names=["amber", *CLASSES[:5]])
     result = cli("eval", run, shifted)
     assert result.status == 1 and "such as 'amber'" in result.err

@@ -38,3 +38,58 @@ def ten_classes(num_classes):
 
 def no_model(num_classes):
     return [num_classes]
+
+
+def _plain(num_classes, channels=3):
+    layers = nn.Conv2d(channels, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, num_classes)
+    return nn.Sequential(*layers)
+
+
+def lazy(num_classes):
+    body = nn.LazyConv2d(16, 3), nn.LazyBatchNorm2d(), nn.LazyConv2d(8, 3, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    return nn.Sequential(*body, nn.LazyLinear(num_classes))
+
+
+class WithExtraState(nn.Sequential):
+    def __init__(self, num_classes, state=None):
+        super().__init__(*_plain(num_classes))
+        self.state = state or {"version": 1}
+
+    def get_extra_state(self):
+        return self.state
+
+    def set_extra_state(self, state):
+        assert state == self.state or not isinstance(state, dict)
+
+
+class OverridesTrain(nn.Sequential):
+    """Its `train` returns nothing, and so does `eval`."""
+
+    def __init__(self, num_classes):
+        super().__init__(*_plain(num_classes))
+
+    def train(self, mode=True):
+        super().train(mode)
+
+
+def masked(num_classes, learns=False):
+    model = _plain(num_classes)
+    model.mask = nn.Parameter(torch.full((3, 3), -torch.inf).triu(1), requires_grad=learns)
+    return model
+
+
+def synchronized(num_classes):
+    return _plain(num_classes).insert(1, nn.SyncBatchNorm(8))
+
+
+def broken(num_classes, how):
+    model = _plain(num_classes, channels=1 if how == "grey" else 3)
+    if how == "unused":
+        model[0].spare = nn.LazyLinear(3)
+    elif how == "detached":
+        model.register_forward_hook(lambda module, inputs, logits: logits.detach())
+    elif how == "unloadable":
+        model.register_state_dict_post_hook(lambda module, state, *_: state.update(more=torch.ones(1)))
+    elif how == "object":
+        model = WithExtraState(num_classes, range(3))
+    return model.to({"double": torch.float64, "meta": "meta"}.get(how, "cpu"))

@@ -2,15 +2,18 @@
 
 import json
 import re
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
+from PIL import Image
 
 from ffcv_pipeline import DatasetWriter
 from ffcv_pipeline.fields import IntField, JSONField, RGBImageField
 from ffcv_pipeline.reader import Reader
+from tests.support.pictures import picture
 from tests.training.helpers import CLASSES, assert_identical, cli
 
 
@@ -26,6 +29,41 @@ def test_a_glob_and_a_list_of_captioned_files_give_the_run_of_one_file(trainer, 
     assert_identical(trainer.weights(), trainer.weights("whole"))
     assert cli("train", "--config-file", trainer.folder / "run" / "params.json").status == 0  # It has the list.
     assert json.loads(cli("eval", trainer.folder / "run", *parts, "--json").out)["samples"] == 50
+
+
+def write_folder(folder, seed):
+    """The same paths for every seed."""
+    for number in range(12):
+        (folder / CLASSES[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture(seed + number, 80, 90)).save(folder / CLASSES[number % 2] / f"{number}.jpg")
+    return folder
+
+
+def test_a_new_run_is_refused_if_it_would_validate_on_its_training_images(trainer, tmp_path):
+    def converted(folder, name, *options):
+        assert cli("write", folder, tmp_path / name, "--workers=1", *options).status == 0
+        return tmp_path / name
+
+    pets = write_folder(tmp_path / "pets", 0)
+    trainer.train_file = converted(pets, "train.ffcv")
+    copy = shutil.copy(trainer.train_file, tmp_path / "copy.ffcv")
+    for leaked in (copy, converted(pets, "small.ffcv", "--max-resolution=64", "--compress-probability=1")):
+        message = trainer.refusal(data__val_dataset=leaked)
+        assert f"100% of the images in {leaked}" in message and "--data.allow_overlap=1" in message
+    trainer.interrupt(1, data__val_dataset=copy, data__allow_overlap=1)
+    assert "Resuming" in trainer.run(data__val_dataset=copy).out
+    for allowed in (trainer.train_file, converted(write_folder(tmp_path / "others", 100), "others.ffcv")):
+        trainer.run(data__val_dataset=allowed, training__epochs=1, logging__run_name="none")
+
+
+def test_a_flipped_bit_is_found_unless_verify_is_0(trainer, tmp_path):
+    data = bytearray(trainer.train_file.read_bytes())
+    for image, _ in Reader(trainer.train_file):
+        data[data.index(image.tobytes()) + 99] ^= 1
+    (tmp_path / "damaged.ffcv").write_bytes(data)
+    trainer.train_file = tmp_path / "damaged.ffcv"
+    assert "checksum" in trainer.refusal() and "checksum" in trainer.refusal(data__verify=1)
+    assert "Finished" in trainer.run(data__verify=0).out
 
 
 @pytest.fixture

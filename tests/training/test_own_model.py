@@ -15,7 +15,8 @@ from ffcv_pipeline.profiling.rates import model_rate, prepare_model
 from tests.training.helpers import assert_identical, cli
 from tests.training.own_models import Awkward
 
-AWKWARD = "tests.training.own_models:Awkward"
+OWN = "tests.training.own_models"
+AWKWARD, BROKEN = f"{OWN}:Awkward", f"{OWN}:broken"
 
 
 def dry(*arguments):
@@ -65,6 +66,26 @@ def test_the_head_is_what_gives_the_logits_unless_it_is_named(trainer, head, mov
     assert changed == {f"{moved}.weight", f"{moved}.bias"}
 
 
+@pytest.mark.parametrize("name", ["lazy", "WithExtraState", "masked", "OverridesTrain"])
+def test_an_unusual_model_trains_resumes_and_is_evaluated(trainer, name):
+    settings = {"model__arch": f"{OWN}:{name}", "training__epochs": 2, "training__ema_decay": 0.5}
+    settings |= {"training__use_blurpool": 1, "lr__backbone_ratio": 0.5}
+    trainer.run(**settings, logging__run_name="unbroken")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ffcv_pipeline.training.distributed.stopping.StopRequest.signal_number", 15)
+        assert trainer.attempt(**settings).status == 143
+    assert "Resuming" in trainer.run(**settings).out and trainer.metrics() == trainer.metrics("unbroken")
+    evaluated = cli("eval", trainer.folder / "run", trainer.val_file, "--arch", f"{OWN}:{name}", "--json")
+    assert json.loads(evaluated.out)["val_loss"] == trainer.log()[-1]["val_loss"]
+    trainer.run(**settings, model__weights=trainer.folder / "run" / "final_weights.pt", logging__run_name="next")
+    assert trainer.log("next")[0]["val_loss"] == trainer.log()[-1]["val_loss"]
+
+
+def test_freeze_bn_covers_sync_batch_norm(trainer):
+    trainer.run(model__arch=f"{OWN}:synchronized", training__freeze_bn=1, training__epochs=1)
+    assert not trainer.weights()["1.running_mean"].any()
+
+
 def test_a_factory_in_the_working_directory_is_found(trainer, tmp_path, monkeypatch):
     (tmp_path / "nearby_net.py").write_text("from tests.training.tiny import tiny as make")
     monkeypatch.chdir(tmp_path)
@@ -82,6 +103,14 @@ def test_a_factory_in_the_working_directory_is_found(trainer, tmp_path, monkeypa
         ({"model.arch": "tests.training.own_models:no_model"}, "returned a list"),
         ({"model.arch": "tests.training.own_models:ten_classes"}, "shape (1, 10)"),
         ({"model.arch": "tests.training.own_models:Viewing"}, "--training.channels_last=0"),
+        ({"model.arch": f"{OWN}:masked", "model.arguments.learns": True}, "mask has values that are not finite"),
+        ({"model.arch": BROKEN, "model.arguments.how": "grey"}, "must take float32 RGB images"),
+        ({"model.arch": BROKEN, "model.arguments.how": "double"}, "0.weight is torch.float64"),
+        ({"model.arch": BROKEN, "model.arguments.how": "meta"}, "0.weight is on the meta device"),
+        ({"model.arch": BROKEN, "model.arguments.how": "unused"}, "0.spare.weight belongs to a lazy layer"),
+        ({"model.arch": BROKEN, "model.arguments.how": "detached"}, "logits have no gradient"),
+        ({"model.arch": BROKEN, "model.arguments.how": "unloadable"}, "cannot load its own state dict"),
+        ({"model.arch": BROKEN, "model.arguments.how": "object"}, "_extra_state in its state dict holds a range"),
         ({"model.arch": AWKWARD, "model.arguments.depth": 3}, "cannot be called with depth"),
         ({"model.arch": AWKWARD, "model.pretrained": 1}, "--model.weights=FILE"),
         ({"model.arch": AWKWARD, "model.head": "outt"}, "Did you mean out?"),

@@ -61,6 +61,18 @@ def test_a_signal_during_validation_loses_no_training(trainer, monkeypatch):
     assert trainer.metrics() == trainer.metrics("unbroken")
 
 
+def test_an_epoch_is_saved_before_it_is_validated(trainer, monkeypatch):
+    def exhausted(*_):
+        raise torch.cuda.OutOfMemoryError
+
+    trainer.run(logging__run_name="unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "topk", exhausted)
+        assert "Lower validation.batch_size" in trainer.refusal()
+    assert f"Resuming at epoch 0, step {STEPS}" in trainer.run().out
+    assert trainer.metrics() == trainer.metrics("unbroken")
+
+
 def test_the_seed_matters(trainer):
     trainer.run(logging__run_name="other", training__seed=1)
     trainer.run()

@@ -35,6 +35,13 @@ def test_a_float16_overflow_restores_the_statistics_and_is_no_failure():
     assert step.loss_scale.value == 2.0**39
 
 
+@pytest.mark.parametrize("norm", [torch.nn.SyncBatchNorm(7), torch.nn.InstanceNorm2d(7, track_running_stats=True)])
+def test_a_skipped_step_restores_the_statistics_of_other_norms(norm):
+    model = steps.small_model()
+    model[1] = norm
+    steps.assert_same(steps.by_step(model), steps.by_plain_loop(model))
+
+
 def test_the_loss_scale_and_its_state_are_gradscalers():
     ours, theirs = LossScale(torch.float16, torch.device("cpu")), torch.amp.GradScaler("cpu")
     theirs.load_state_dict(theirs.state_dict() | {"_growth_tracker": 1998, "scale": 512.0})

@@ -6,8 +6,12 @@ import os
 import pytest
 import safetensors.torch
 import torch
+import torch.utils.serialization
 import torchvision
 
+from ffcv_pipeline.training.config import Config
+from ffcv_pipeline.training.model.card import normalisation
+from ffcv_pipeline.training.model_defaults import with_model_defaults
 from tests.training import tiny
 from tests.training.helpers import assert_identical, cli, tiny_with, write_colours
 
@@ -95,6 +99,37 @@ def test_weights_that_do_not_fit_are_refused(trainer, trained, tmp_path):
     assert not (trainer.folder / "run").exists()
 
 
+def test_weights_that_fail_their_crc_are_refused(trainer, trained, tmp_path):
+    weights, data = trainer.weights("first"), bytearray(trained.read_bytes())
+    data[data.index(weights["fc.bias"].numpy().tobytes()) + 3] ^= 0x40
+    trained.write_bytes(data)
+    for result in (
+        trainer.attempt(model__weights=trained),
+        cli("eval", trained.parent, trainer.val_file),
+        cli("export", trained.parent, tmp_path / "model.onnx"),
+    ):
+        assert result.status == 1 and "final_weights.pt is damaged: its contents do not match" in result.err
+    torch.save(weights, tmp_path / "legacy.pt", _use_new_zipfile_serialization=False)
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save(weights, tmp_path / "without.pt")
+    for name in ("legacy.pt", "without.pt"):
+        assert cli("eval", tmp_path / name, trainer.val_file, "--arch=tiny").status == 0
+
+
+def test_torchvisions_weights_bring_their_preprocessing_unless_a_key_is_set():
+    for arch in torchvision.models.list_models(torchvision.models):
+        published = torchvision.models.get_model_weights(arch)
+        theirs = getattr(published, "IMAGENET1K_V1", published.DEFAULT).transforms()
+        ours = with_model_defaults(Config().with_values({"model.arch": arch, "model.pretrained": True}))
+        assert [ours.validation.resolution] == [ours.resolution.max_res] == theirs.crop_size
+        assert ours.validation.crop_ratio == theirs.crop_size[0] / theirs.resize_size[0]
+        assert ours.data.interpolation == theirs.interpolation.value
+        for name, values in normalisation(ours).items():
+            assert values == pytest.approx([255 * value for value in getattr(theirs, name)])
+    given = {"model.arch": "efficientnet_b4", "model.pretrained": True, "validation.resolution": 64}
+    assert with_model_defaults(Config().with_values(given)).validation.resolution == 64
+
+
 def test_pretrained_takes_torchvisions_weights(trainer, tmp_path, monkeypatch):
     model = torchvision.models.squeezenet1_1()
     url, asked = torchvision.models.SqueezeNet1_1_Weights.IMAGENET1K_V1.url, []
@@ -110,14 +145,27 @@ def test_pretrained_takes_torchvisions_weights(trainer, tmp_path, monkeypatch):
     settings = {
         "model__arch": "squeezenet1_1",
         "model__pretrained": 1,
-        "model__num_classes": 1000,
         "training__eval_only": 1,
+        "data__interpolation": "area",
     }
+    assert "such as 'red', match no single one of the model's 1,000" in trainer.refusal(**settings)
+    trainer.val_file = write_colours(tmp_path / "unnamed.ffcv", 31, seed=1, class_names=None)
     assert f"Download {url} elsewhere" in trainer.refusal(**settings)
     result = trainer.run(**settings)
     assert asked == [url, url]
     assert trainer.scores(model) == logged_scores(trainer)
     assert ("no better than chance" in result.err) == (trainer.log()[0]["top_1"] == 0)
+
+    wnids = ["n01440764", "n02102040", "n02979186", "n03000684", "n03028079", "n03394916"]
+    subset = write_colours(tmp_path / "imagenette.ffcv", 6, seed=1, class_names=wnids)
+    [cached] = tmp_path.glob("hub/checkpoints/*")
+    scored = cli("eval", cached, subset, "--arch=squeezenet1_1", "--model.num_classes=1000", "--json")
+    assert [entry["label"] for entry in json.loads(scored.out)["classes"]] == [0, 217, 482, 491, 497, 566]
+
+    data = bytearray(cached.read_bytes())
+    data[len(data) // 2] ^= 1
+    cached.write_bytes(data)
+    assert "Delete it, and it will be downloaded again" in trainer.refusal(**settings, logging__run_name="again")
 
 
 def test_the_finetune_recipe_starts_from_the_hub(trainer, tmp_path):

@@ -38,7 +38,7 @@ class ModelSection(Section):
     arguments: dict[str, JsonValue] = key(
         {}, "Keyword arguments for `arch`. On the command line: `--model.arguments.NAME=VALUE`."
     )
-    pretrained: bool = key(False, "Start from timm's weights for `arch`, or torchvision's first ImageNet ones.")
+    pretrained: bool = key(False, "Start from timm's or torchvision's weights for `arch`, with their preprocessing.")
     weights: str | None = key(
         None, "Start from a file (ours, torchvision's, FFCV's or safetensors) or from `hf-hub:OWNER/NAME`."
     )
@@ -104,6 +104,10 @@ class DataSection(Section):
     )
     std: tuple[Positive, Positive, Positive] | None = key(None, "What they are then divided by. Likewise.")
     decode_on: Literal["cpu", "gpu", "auto"] = key("cpu", "Where both loaders decode JPEGs.", mutable=True)
+    verify: bool | None = key(
+        None, "1 checks a sample's checksum at every read, and 0 never. Unset, at its first.", mutable=True
+    )
+    allow_overlap: bool = key(False, "Start a run even if most validation images are training images.", mutable=True)
     cache_dir: str | None = key(None, "A local folder that keeps what is fetched from a URL.", mutable=True)
     cache_dir_bytes: PositiveInt | None = key(None, "The most that it holds. Unset, the loader decides.", mutable=True)
 
@@ -242,7 +246,7 @@ class TrainingSection(Section):
     )
     cuda_graph: Literal["auto"] | bool = key(
         "auto",
-        "Replay micro-batches as CUDA graphs. `auto` does for torchvision's ResNets, 1 requires it, and 0 uses DDP.",
+        "Replay micro-batches as CUDA graphs. `auto` does for unmodified ResNets, 1 requires it, and 0 uses DDP.",
         mutable=True,
     )
     patience: int = key(0, "Stop after this many validations in a row without a gain in top-1. 0 never stops.", ge=0)

@@ -21,8 +21,8 @@ from ..distributed.launch import as_rank, ranks_to_start, start_ranks
 from ..distributed.ranks import Ranks, join_ranks
 from ..distributed.stopping import Stopped, StopRequest, handlers_restored
 from ..messages import say, warn
-from ..model.architectures import check_model
 from ..model.card import ask_for_factory, card_beside, read_card, weights_in
+from ..model.checks import check_model
 from ..model.weights import starting_model
 from ..model_defaults import with_model_defaults
 from ..run.folder import MODEL_CARD
@@ -90,10 +90,10 @@ def _score(config: Config, ranks: Ranks, csv_path: Path | None) -> dict[str, Any
         f"{'with' if validation.lr_tta else 'no'} flip averaging"
     )
     predictor, predictions = Predictor(model, config, ranks), Predictions()
-    loader, outputs = build_val_loader(config, ranks, predictor.dtype), datasets.matching.outputs
+    loader, outputs = build_val_loader(config, ranks, predictor.dtype), datasets.outputs
     with StopRequest() as stop:
         scores = validate(
-            predictor, loader, ranks, stop, flip=validation.lr_tta, outputs=outputs, observe=predictions.add
+            predictor, loader, ranks, stop, flip=validation.lr_tta, outputs=outputs, predictions=predictions
         )
     parts = [predictions.rows()] * ranks.count
     if ranks.count > 1:

@@ -12,9 +12,11 @@ from torch import nn
 
 from ..._utils.extras import require
 from ...errors import ConfigError, Error
+from ..config import Config
 from ..messages import first_line, say, warn
 from ..model.architectures import build_model
-from ..model.card import Card, ask_for_factory, read_card, weights_in
+from ..model.card import Card, ask_for_factory, read_card, settings_in, weights_in
+from ..model.checks import initialize_lazy_layers
 from ..model.layers import add_blurpool, has_blurpool, logits_in
 from ..model.weights import read_weights
 from ..run.folder import MODEL_CARD, write_atomically
@@ -62,8 +64,10 @@ class _Logits(nn.Module):
 def _load_model(folder: Path, card: Card, best: bool) -> nn.Module:
     path = weights_in(folder, best=best)
     say(f"Exporting {path}")
-    weights = read_weights(path)
+    weights, side = read_weights(path), card["preprocessing"]["resolution"]
     model = build_model(card["arch"], card["num_classes"], card["arguments"])
+    sizes = {"resolution.min_res": side, "resolution.max_res": side}
+    initialize_lazy_layers(model, Config().with_values(settings_in(card) | sizes))
     if has_blurpool(weights):
         add_blurpool(model)
     try:

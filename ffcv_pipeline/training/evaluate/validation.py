@@ -1,17 +1,18 @@
 """Accuracy over the validation file, each image counted once."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..._utils.progress import Progress
 from ...loader import Loader
 from ..distributed.ranks import Ranks
 from ..distributed.stopping import Stopped, StopRequest
 from ..step.learner import Predictor
+from .predictions import Predictions
 
 
 class Scores(NamedTuple):
@@ -29,36 +30,42 @@ def validate(
     *,
     flip: bool,
     outputs: Sequence[int] = (),
-    observe: Callable[[Tensor, Tensor, Tensor, Tensor], None] | None = None,
+    predictions: Predictions | None = None,
 ) -> Scores:
     """The ranks may have different numbers of batches, so they exchange nothing until all are through.
 
     Args:
-        outputs: The model's output for each of the file's labels, if those are not the same numbers.
-        observe: Gets each batch's sample ids, labels, logits and five best guesses.
+        outputs: The model's output for each of the dataset's labels, if those are not the same numbers.
+        predictions: Collects what the model makes of each image.
     """
+
+    def sum_up() -> list[float]:
+        """This rank's hits at 1 and at 5, its loss, its images, and the signal that cut it short."""
+        sums = torch.zeros(3, dtype=torch.float64, device=ranks.device)
+        renumbered = torch.tensor(outputs, device=ranks.device)
+        seen = cut_short_by = 0
+        loader.set_epoch(0)
+        with Progress("validation", len(loader), enabled=ranks.is_main) as bar:
+            for images, labels, ids in loader:
+                if cut_short_by := stop.signal_number:
+                    break
+                logits = predictor.predict(images)
+                if flip:
+                    logits = (logits + predictor.predict(images.flip(3))) / 2
+                labels = renumbered[labels] if outputs else labels
+                guesses = logits.topk(min(5, logits.shape[1])).indices
+                hits = guesses == labels[:, None]
+                if predictions:
+                    predictions.add(torch.as_tensor(ids), labels, logits, guesses)
+                loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
+                sums += torch.stack([hits[:, 0].sum().double(), hits.sum().double(), loss.double()])
+                seen += len(labels)
+                bar.advance()
+        return [*sums.tolist(), seen, cut_short_by]
+
     started = time.perf_counter()
     ranks.broadcast_buffers(predictor.model)
-    sums = torch.zeros(3, dtype=torch.float64, device=ranks.device)
-    renumbered = torch.tensor(outputs, device=ranks.device)
-    seen = cut_short_by = 0
-    with Progress("validation", len(loader), enabled=ranks.is_main) as bar:
-        for images, labels, ids in loader:
-            if cut_short_by := stop.signal_number:
-                break
-            logits = predictor.predict(images)
-            if flip:
-                logits = (logits + predictor.predict(images.flip(3))) / 2
-            labels = renumbered[labels] if outputs else labels
-            guesses = logits.topk(min(5, logits.shape[1])).indices
-            hits = guesses == labels[:, None]
-            if observe:
-                observe(torch.as_tensor(ids), labels, logits, guesses)
-            loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
-            sums += torch.stack([hits[:, 0].sum().double(), hits.sum().double(), loss.double()])
-            seen += len(labels)
-            bar.advance()
-    table = ranks.gather(*sums, seen, cut_short_by)
+    table = ranks.gather(*predictor.run_validation(sum_up))
     if signal_number := int(table[:, 4].max()):
         raise Stopped(signal_number)
     top_1, top_5, val_loss = (table[:, :3].sum(0) / table[:, 3].sum()).tolist()

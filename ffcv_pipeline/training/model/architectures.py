@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..._utils.extras import require
 from ..._utils.machine import translate_resource_errors
 from ...errors import ConfigError, Error
-from ..config import GIVEN, TIMM, Config, is_own_code, is_torchvision, schedules
+from ..config import GIVEN, TIMM, Config, is_own_code, is_torchvision
 from ..messages import first_line, nearest
 from .layers import logits_in
 
@@ -74,6 +74,12 @@ def timm_description(arch: str) -> dict[str, Any]:
             f"model.arch: timm has no weights {name!r}. Did you mean {TIMM}{nearest(name, known)}?"
         ) from error
     return described.to_dict() if described else {}
+
+
+def torchvision_weights(arch: str) -> Any:
+    """Those that `model.pretrained` stands for."""
+    published = torchvision.models.get_model_weights(arch)
+    return getattr(published, "IMAGENET1K_V1", published.DEFAULT)
 
 
 def pretrained_timm_model(arch: str, num_classes: int, arguments: Mapping[str, Any]) -> tuple[nn.Module, int]:
@@ -146,28 +152,20 @@ def blank_images(model: nn.Module, side: int) -> torch.Tensor:
     return torch.zeros(1, 3, side, side, device=device)
 
 
-def check_model(model: nn.Module, config: Config, num_classes: int) -> None:
-    """Some architectures take one size only, or none below a limit. Finding that out at epoch 65 is too late."""
-    sizes = {config.validation.resolution: "validation.resolution"} if config.data.val_dataset else {}
-    if not config.training.eval_only:
-        sizes[schedules.resolution(config, 0)] = "resolution.min_res"
-        sizes[schedules.resolution(config, config.training.epochs - 1)] = "resolution.max_res"
-    for size, name in sizes.items():
-        if (shape := check_size(model, config, name, size)) != (1, num_classes):
-            raise ConfigError(
-                f"{config.model.arch} gives logits of shape {shape} for one image, not (1, {num_classes}). "
-                "Keep the batch's dimension and give the model one output for each class, or set model.num_classes."
-            )
-
-
 @torch.no_grad()
 def check_size(model: nn.Module, config: Config, key: str, side: int) -> tuple[int, ...]:
     """Returns the shape of the logits."""
+    model.eval()  # A model that overrides `train` may not return itself.
     try:
-        output = model.eval()(blank_images(model, side))
+        output = model(blank_images(model, side))
     except (RuntimeError, AssertionError, ValueError) as error:
+        fix = f"Change {key}"
+        if re.search(r"to have \d+ channels, but got 3|should be the same|same dtype|expected scalar type", str(error)):
+            fix = "A model must take float32 RGB images, of shape (batch, 3, height, width)"
+        elif is_own_code(config.model.arch):
+            fix += " if it needs another size. Otherwise correct its forward pass"
         raise ConfigError(
-            f"{config.model.arch} cannot take images of {side} px ({first_line(error)}). Change {key}."
+            f"{config.model.arch} cannot take an image of {side} px ({first_line(error)}). {fix}."
         ) from error
     return tuple(logits_in(output).shape)
 
@@ -201,7 +199,7 @@ def _last_before_logits(model: nn.Module, layers: list[str], config: Config) -> 
     hooks = [watch(layer) for layer in layers]
     try:
         with torch.enable_grad():
-            logits = logits_in(model.eval()(blank_images(model, config.flat()[name]).requires_grad_()))
+            logits = logits_in(model(blank_images(model, config.flat()[name]).requires_grad_()))
             for layer, output in reversed(outputs):
                 if output.requires_grad:
                     [gradient] = torch.autograd.grad(logits.sum(), output, retain_graph=True, allow_unused=True)

@@ -1,34 +1,87 @@
-"""Matching a file's classes to those that a model was trained on."""
+"""Matching a dataset's classes to those that a model was trained on, by name or by WordNet id (wnid)."""
 
-from collections import Counter
-from typing import NamedTuple
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from importlib import resources
+
+import torchvision
 
 from ...errors import DatasetError
 
+_WNID = re.compile(r"(?<![A-Za-z0-9])n\d{8}(?!\d)")
+# Lists of ImageNet's names spell a few differently. If this share of a whole list agrees, the rest are in place too.
+_SHARE_IN_PLACE = 0.98
 
-class Matching(NamedTuple):
-    outputs: tuple[int, ...] = ()  # The model's output for each of the file's labels. Empty if they are the same.
-    remark: str | None = None  # What the user should be told.
+
+@cache
+def _imagenet_names() -> dict[str, str]:
+    """By wnid, in the order of every ImageNet-1k classifier's outputs."""
+    wnids = resources.files(__package__).joinpath("imagenet_wnids.txt").read_text().split()
+    return dict(zip(wnids, torchvision.models.ResNet50_Weights.IMAGENET1K_V1.meta["categories"], strict=True))
 
 
-def match_classes(in_file: list[str], in_model: list[str], path: str) -> Matching:
-    """By name where the model has every one. By number, with a warning, where no name says that that is wrong."""
-    if in_file == in_model[: len(in_file)]:
-        return Matching()
-    counts, numbers = Counter(in_model), {name: number for number, name in enumerate(in_model)}
-    unknown = [name for name in in_file if counts[name] != 1]
-    if not unknown:
-        remark = f"{path} numbers its {len(in_file):,} classes differently from the model, so they are matched by name."
-        return Matching(tuple(numbers[name] for name in in_file), remark)
-    has_moved = any(counts[name] == 1 and numbers[name] != label for label, name in enumerate(in_file))
-    if has_moved or len(in_file) > len(in_model):
+def imagenet_classes() -> list[str]:
+    """Such as "n01440764 tench"."""
+    return [f"{wnid} {name}" for wnid, name in _imagenet_names().items()]
+
+
+def are_imagenet_wnids(names: list[str]) -> bool:
+    return all(_wnid(name) in _imagenet_names() for name in names)
+
+
+def match_classes(in_dataset: list[str], in_model: list[str], path: str) -> tuple[int, ...]:
+    """The model's output for each of the dataset's labels, or nothing if those are the same numbers."""
+    if in_dataset == in_model[: len(in_dataset)]:
+        return ()
+    outputs = _by_name(in_dataset, in_model)
+    if None in outputs and _are_numbered(in_dataset) and not any(map(str.isdecimal, in_model)):
+        outputs = [int(name) if int(name) < len(in_model) else None for name in in_dataset]
+    elif len(outputs) == len(in_model) == len(_imagenet_names()) and are_imagenet_wnids(in_model):
+        in_place = [output == label for label, output in enumerate(outputs) if output is not None]
+        if all(in_place) and len(in_place) >= _SHARE_IN_PLACE * len(outputs):
+            return ()
+    if unknown := [name for name, output in zip(in_dataset, outputs, strict=True) if output is None]:
         raise DatasetError(
-            f"{path} has other classes than the model: {len(unknown):,} of its {len(in_file):,}, such as "
-            f"{unknown[0]!r}, match no single one of the {len(in_model):,} in model.json. Write it again with the "
-            "model's classes, or some of them."
+            f"{path} has other classes than the model: {len(unknown):,} of its {len(in_dataset):,}, such as "
+            f"{unknown[0]!r}, match no single one of the model's {len(in_model):,}, such as {in_model[0]!r}. Give "
+            "the classes the model's names, or leave out those that it does not have."
         )
-    label = next(label for label, name in enumerate(in_file) if name != in_model[label])
-    return Matching(
-        remark=f"{path} has other class names than the model: label {label} is {in_file[label]!r} there, and "
-        f"{in_model[label]!r} in model.json. They are matched by number, which is right only if they mean the same."
-    )
+    return () if outputs == list(range(len(outputs))) else tuple(output for output in outputs if output is not None)
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """Whether the names are only the numbers from 0, in any order."""
+    return set(names) == set(map(str, range(len(names))))
+
+
+def _by_name(in_dataset: list[str], in_model: list[str]) -> list[int | None]:
+    known = defaultdict(set)
+    for output, name in enumerate(in_model):
+        for key in _keys(name):
+            known[key].add(output)
+
+    def find(name: str) -> int | None:
+        candidates = next((known[key] for key in _keys(name) if key in known), set())
+        fitting = [output for output in candidates if not _wnid(name) or _wnid(in_model[output]) in (None, _wnid(name))]
+        return fitting[0] if len(fitting) == 1 else None
+
+    return list(map(find, in_dataset))
+
+
+def _keys(name: str) -> Iterator[tuple[str, str]]:
+    """What a class can be recognised by, the most reliable first."""
+    yield "whole name", name
+    if wnid := _wnid(name):
+        yield "wnid", wnid
+        name = _imagenet_names().get(wnid) or name.replace(wnid, "")
+    if words := " ".join(name.replace("_", " ").split()):
+        yield "words", words
+        yield "lower case", words.casefold()
+        if "," in words:  # WordNet lists synonyms: "tench, Tinca tinca".
+            yield "words", words.partition(",")[0]
+
+
+def _wnid(name: str) -> str | None:
+    return found[0] if (found := _WNID.search(name)) else None

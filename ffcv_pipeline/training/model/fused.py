@@ -1,6 +1,7 @@
 """A torchvision ResNet's training pass over the fused kernels. Its modules, and so its weights, stay as they are."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,12 @@ from .layers import BlurredConv, blur_filter
 Model = TypeVar("Model", bound=nn.Module)
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_STOCK_PACKAGES = ("torch.", "torchvision.", "ffcv_pipeline.")
+_STOCK_MODULES = (
+    *(ResNet, BasicBlock, Bottleneck, BlurredConv, nn.Sequential, nn.Identity, nn.Flatten, nn.Dropout, nn.ReLU),
+    *(nn.Conv2d, nn.Linear, nn.BatchNorm2d, nn.GroupNorm, nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d),
+)
 
 
 def fuse(model: Model) -> Model:
@@ -39,9 +46,19 @@ def why_not_fused(model: nn.Module) -> str | None:
     """What about the model itself keeps it on torch's layers, if anything."""
     if not is_resnet(model):
         return "the kernels are for torchvision's ResNets"
-    if _has_hooks(model):
+    if _has_hooks(module for module in model.modules() if module is not model):  # Its own are called either way.
         return "the model has hooks, which the kernels would not call"
     return None if _has_usual_parts(model) else "the model's blocks are not torchvision's"
+
+
+def first_custom_part(model: nn.Module) -> str | None:
+    """Something in a ResNet that runs other code than torch's, torchvision's and ours, if there is anything."""
+    for module in model.modules():
+        kind = type(module)
+        if kind not in (*_STOCK_MODULES, FusedResNet) or not kind.forward.__module__.startswith(_STOCK_PACKAGES):
+            return f"a custom {kind.__name__}"
+    tensor_hooks = (getattr(parameter, name, None) for parameter in model.parameters() for name in _TENSOR_HOOKS)
+    return "hooks" if _has_hooks(model.modules()) or any(tensor_hooks) else None
 
 
 class FusedResNet(ResNet):
@@ -130,6 +147,7 @@ def _has_usual_parts(model: ResNet) -> bool:
         and all(type(stage) is nn.Sequential for stage in _stages(model))
         and all(
             type(block) in (BasicBlock, Bottleneck)
+            and type(block).forward.__module__ == ResNet.__module__
             and type(block.relu) is nn.ReLU
             and (block.downsample is None or (type(block.downsample) is nn.Sequential and len(block.downsample) == 2))
             for block in _blocks(model)
@@ -143,9 +161,8 @@ def _has_usual_blur(model: nn.Module) -> bool:
     return all(torch.equal(found.float().cpu(), blur_filter(len(found))) for found in filters)
 
 
-def _has_hooks(model: nn.Module) -> bool:
-    """Torch has no public way to ask. The hooks of the model as a whole are called either way."""
-    inner = [module for module in model.modules() if module is not model]
+def _has_hooks(modules: Iterable[nn.Module]) -> bool:
+    """Torch has no public way to ask."""
     return any(getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS) or any(
-        "forward" in vars(module) or any(getattr(module, hooks) for hooks in _HOOKS) for module in inner
+        "forward" in vars(module) or any(getattr(module, hooks) for hooks in _HOOKS) for module in modules
     )

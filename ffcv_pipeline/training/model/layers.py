@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...errors import ConfigError
 
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def logits_in(output: Any) -> Tensor:
@@ -56,6 +56,15 @@ def has_blurpool(weights: dict[str, Tensor]) -> bool:
     )
 
 
-def portable_weights(model: nn.Module) -> dict[str, Tensor]:
-    """A state dict that loads anywhere: on the CPU, in the default layout."""
-    return {name: value.detach().cpu().contiguous() for name, value in model.state_dict().items()}
+def synchronizes_statistics(model: nn.Module, freeze_bn: bool) -> bool:
+    """Whether the ranks communicate in the middle of its training pass."""
+    return not freeze_bn and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
+
+
+def portable_weights(model: nn.Module) -> dict[str, Any]:
+    """A state dict that loads anywhere: on the CPU, in the default layout. A module's extra state stays as it is."""
+    weights = dict(model.state_dict())
+    for name, value in weights.items():
+        if isinstance(value, Tensor):
+            weights[name] = value.detach().cpu().contiguous() if value.layout == torch.strided else value.cpu()
+    return weights

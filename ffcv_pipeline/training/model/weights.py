@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Container
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision
@@ -16,11 +17,14 @@ from ..._utils.machine import translate_resource_errors
 from ...errors import ConfigError, ResourceError
 from ..config import TIMM, Config, is_own_code, is_torchvision
 from ..messages import first_line, say, warn
-from .architectures import build_model, find_heads, pretrained_timm_model
-from .card import normalisation
+from ..run.folder import is_zip, passes_crc_check
+from .architectures import build_model, find_heads, pretrained_timm_model, timm_description, torchvision_weights
+from .card import card_beside, normalisation
+from .checks import initialize_lazy_layers
+from .classes import are_imagenet_wnids, imagenet_classes
 from .layers import add_blurpool, has_blurpool
 
-Weights = dict[str, Tensor]
+Weights = dict[str, Any]  # Tensors, and any extra state of a module.
 _HUB = "hf-hub:"
 
 
@@ -33,6 +37,7 @@ def starting_model(config: Config, num_classes: int, given: nn.Module | None = N
             _announce_new_head(find_heads(model, config), theirs, num_classes, config)
     else:
         model = given if given is not None else build_model(config.model.arch, num_classes, config.model.arguments)
+        initialize_lazy_layers(model, config)
         if config.has_starting_weights:
             weights = _fetch(config)
             if blurred := has_blurpool(weights):
@@ -56,6 +61,7 @@ def read_weights(path: Path) -> Weights:
         hint = f"Name a file in it, such as {path / 'final_weights.pt'}." if path.is_dir() else "Check the path."
         raise ConfigError(f"There is no file of weights at {path}. {hint}")
     safetensors = path.suffix == ".safetensors" and require("safetensors.torch", "hub", "Reading safetensors")
+    _check_crc(path, "Copy it again, or take the weights from the run's checkpoint.pt.")
     try:
         with translate_resource_errors(f"loading {path}"), warnings.catch_warnings(action="ignore"):
             saved = safetensors.load_file(path) if safetensors else torch.load(path, "cpu", weights_only=True)
@@ -71,9 +77,35 @@ def read_weights(path: Path) -> Weights:
     for wrapper in ("model", "state_dict", "model_state_dict"):
         if isinstance(saved, dict) and isinstance(saved.get(wrapper), dict):
             saved = saved[wrapper]
-    if not (isinstance(saved, dict) and saved and all(isinstance(value, Tensor) for value in saved.values())):
+    weights = {str(name): value for name, value in saved.items()} if isinstance(saved, dict) else {}
+    if not weights or not all(isinstance(weights[name], Tensor) or name.endswith("_extra_state") for name in weights):
         raise ConfigError(f"{path} holds no state dict. Save one with torch.save(model.state_dict(), ...).")
-    return {str(name): value for name, value in saved.items()}
+    return weights
+
+
+def _check_crc(path: Path, fix: str) -> None:
+    """Safetensors and the files of torch before 1.6 have none."""
+    with translate_resource_errors(f"loading {path}"), path.open("rb") as file:
+        if is_zip(file) and not passes_crc_check(file):
+            raise ConfigError(f"{path} is damaged: its contents do not match their checksums. {fix}")
+
+
+def classes_of_weights(config: Config, in_dataset: list[str] | None) -> list[str] | None:
+    """The names of the starting weights' outputs, where they are known."""
+    model, imagenet = config.model, imagenet_classes()
+    if card := card_beside(model.weights):
+        return card["class_names"]
+    if model.pretrained and not model.arch.startswith(TIMM):
+        described: dict[str, Any] = {"num_classes": len(imagenet)}
+    elif model.pretrained:
+        described = timm_description(model.arch)
+    elif model.weights and model.weights.startswith(_HUB):
+        described = json.loads(_hub_file(model.weights, "config.json").read_bytes())
+    else:  # Nothing says what a bare file was trained on, but 1,000 outputs that are scored on wnids are ImageNet's.
+        described = {"num_classes": model.num_classes} if in_dataset and are_imagenet_wnids(in_dataset) else {}
+    if isinstance(names := described.get("label_names"), list):
+        return list(map(str, names))
+    return imagenet if described.get("num_classes") == len(imagenet) else None
 
 
 def _with_plain_names(weights: Weights, wanted: Container[str]) -> Weights:
@@ -93,12 +125,13 @@ def _fetch(config: Config) -> Weights:
     source = config.model.weights
     if source is None:
         return _from_torchvision(config.model.arch)
-    return _from_hub(source.removeprefix(_HUB), config) if source.startswith(_HUB) else read_weights(Path(source))
+    return _from_hub(source, config) if source.startswith(_HUB) else read_weights(Path(source))
 
 
 def _from_torchvision(arch: str) -> Weights:
-    published = torchvision.models.get_model_weights(arch)
-    chosen = getattr(published, "IMAGENET1K_V1", published.DEFAULT)
+    chosen = torchvision_weights(arch)
+    if (cached := Path(torch.hub.get_dir(), "checkpoints", Path(chosen.url).name)).is_file():
+        _check_crc(cached, "Delete it, and it will be downloaded again.")
     try:
         with translate_resource_errors(f"loading {chosen.url}"):
             return chosen.get_state_dict(progress=False, check_hash=True, weights_only=True)
@@ -111,19 +144,22 @@ def _from_torchvision(arch: str) -> Weights:
         ) from error
 
 
-def _from_hub(repository: str, config: Config) -> Weights:
+def _hub_file(source: str, name: str) -> Path:
     hub = require("huggingface_hub", "hub", "Fetching hf-hub: weights")
     try:
-        card = json.loads(Path(hub.hf_hub_download(repository, "config.json")).read_bytes())
-        path = Path(hub.hf_hub_download(repository, "model.safetensors"))
+        return Path(hub.hf_hub_download(source.removeprefix(_HUB), name))
     except Exception as error:  # The client's errors have no common base, and they change with its HTTP library.
         raise ConfigError(
-            f"model.weights: {_HUB}{repository} could not be fetched ({first_line(error)}). Check the name and the "
+            f"model.weights: {source} could not be fetched ({first_line(error)}). Check the name and the "
             "network, or download its model.safetensors elsewhere and pass that file."
         ) from error
+
+
+def _from_hub(repository: str, config: Config) -> Weights:
+    card = json.loads(_hub_file(repository, "config.json").read_bytes())
     arch, expected = card.get("architecture"), card.get("pretrained_cfg", {})
     if is_torchvision(config.model.arch) and arch != config.model.arch and arch in torchvision.models.list_models():
-        raise ConfigError(f"{_HUB}{repository} is a {arch}, but model.arch is {config.model.arch}. Set it to {arch}.")
+        raise ConfigError(f"{repository} is a {arch}, but model.arch is {config.model.arch}. Set it to {arch}.")
     if expected.get("interpolation") in {"bilinear", "bicubic"} - {config.data.interpolation}:
         warn(
             f"{repository} was trained on {expected['interpolation']} resizing, but data.interpolation is "
@@ -133,13 +169,13 @@ def _from_hub(repository: str, config: Config) -> Weights:
         if any(abs(255 * theirs - value) > 1 for theirs, value in zip(expected.get(name, ()), ours, strict=False)):
             theirs = ",".join(f"{255 * value:g}" for value in expected[name])
             warn(f"{repository} expects another {name}, so it starts less accurate. Pass --data.{name}={theirs}.")
-    return read_weights(path)
+    return read_weights(_hub_file(repository, "model.safetensors"))
 
 
 def _load(model: nn.Module, weights: Weights, config: Config) -> bool:
     """Load everything but a head of another size, and say whether the head was loaded."""
     fresh = model.state_dict()
-    all_fit = all(name in weights and weights[name].shape == value.shape for name, value in fresh.items())
+    all_fit = all(name in weights and _shape(weights[name]) == _shape(value) for name, value in fresh.items())
     heads = [] if all_fit else find_heads(model, config)
     head = [name for name in fresh if name.startswith(tuple(f"{module}." for module in heads))]
     # Files from before torch 0.4.1 have no counters.
@@ -147,9 +183,9 @@ def _load(model: nn.Module, weights: Weights, config: Config) -> bool:
     mismatches = [f"{name} is missing" for name in body if name not in weights]
     mismatches += [f"{name} is left over" for name in weights if name not in fresh]
     mismatches += [
-        f"{name} has shape {tuple(weights[name].shape)}, not {tuple(fresh[name].shape)}"
+        f"{name} has shape {_shape(weights[name])}, not {_shape(fresh[name])}"
         for name in body
-        if name in weights and weights[name].shape != fresh[name].shape
+        if name in weights and _shape(weights[name]) != _shape(fresh[name])
     ]
     if mismatches:
         fix = "Set model.arch to the architecture that they were trained for"
@@ -159,13 +195,19 @@ def _load(model: nn.Module, weights: Weights, config: Config) -> bool:
             f"The weights in {config.model.weights} do not fit {config.model.arch}: {mismatches[0]} "
             f"({len(mismatches)} such differences). {fix}."
         )
-    head_fits = all(name in weights and weights[name].shape == fresh[name].shape for name in head)
+    head_fits = all(name in weights and _shape(weights[name]) == _shape(fresh[name]) for name in head)
     if not head_fits:
-        last = next(name for name in reversed(head) if name not in weights or weights[name].shape != fresh[name].shape)
+        last = next(
+            name for name in reversed(head) if name not in weights or _shape(weights[name]) != _shape(fresh[name])
+        )
         _announce_new_head(heads, len(weights.get(last, ())), len(fresh[last]), config)
         weights = {name: value for name, value in weights.items() if name not in head}
     model.load_state_dict(fresh | weights)
     return head_fits
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    return tuple(value.shape) if isinstance(value, Tensor) else None
 
 
 def _announce_new_head(heads: list[str], theirs: int, ours: int, config: Config) -> None:

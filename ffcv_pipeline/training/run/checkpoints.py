@@ -1,9 +1,7 @@
 """Saving all that a run needs to continue, finding it again, and checking that it is the same run."""
 
-import errno
-import zipfile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import torch
 
@@ -11,7 +9,7 @@ from ..._utils.machine import translate_resource_errors
 from ...errors import ConfigError, ResourceError
 from ..config import Config, may_change_on_resume
 from ..messages import first_line, warn
-from .folder import FINAL_WEIGHTS, write_tensors
+from .folder import FINAL_WEIGHTS, passes_crc_check, write_tensors
 
 Checkpoint = dict[str, Any]
 VERSION = 2  # It added "average" and more config keys, none of which a run of version 1 uses.
@@ -19,8 +17,9 @@ LATEST = "checkpoint.pt"
 PREVIOUS = "checkpoint_previous.pt"
 
 
-def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    write_tensors(folder / LATEST, {"version": VERSION, **checkpoint}, keep_old_as=folder / PREVIOUS)
+def save_checkpoint(folder: Path, checkpoint: Checkpoint, *, keep_old: bool = True) -> None:
+    previous = folder / PREVIOUS if keep_old else None
+    write_tensors(folder / LATEST, {"version": VERSION, **checkpoint}, keep_old_as=previous)
 
 
 def existing_checkpoints(folder: Path) -> list[Path]:
@@ -52,7 +51,7 @@ def _read(path: Path) -> Checkpoint | None:
     """None only if the bytes are shown to be damaged. Any other failure may be gone at the next attempt."""
     try:
         with translate_resource_errors(f"loading {path}", "The file is left as it is."), path.open("rb") as file:
-            if not _passes_crc_check(file):
+            if not passes_crc_check(file):
                 return None
             file.seek(0)
             checkpoint = torch.load(file, "cpu", weights_only=True)
@@ -72,18 +71,6 @@ def _read(path: Path) -> Checkpoint | None:
             "Upgrade ffcv-pipeline."
         )
     return checkpoint
-
-
-def _passes_crc_check(file: BinaryIO) -> bool:
-    """torch writes CRCs, but does not check them."""
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return archive.testzip() is None
-    except Exception as error:  # Damaged bytes can raise nearly anything, and a seek to before the start raises EINVAL.
-        for cause in (error, error.__context__):  # zipfile calls a file that it cannot read "not a zip file".
-            if isinstance(cause, MemoryError) or getattr(cause, "errno", None) not in (None, errno.EINVAL):
-                raise cause from None  # type: ignore[misc]
-        return False
 
 
 def check_same_run(checkpoint: Checkpoint, config: Config, fingerprints: dict[str, Any], folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A run's folder: its name, its lock, and atomic writes into it."""
 
+import errno
 import fcntl
 import io
 import json
@@ -7,10 +8,11 @@ import os
 import re
 import secrets
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import tenacity
 import torch
@@ -102,3 +104,20 @@ class Run(NamedTuple):
 
     folder: Path
     log: list[dict[str, Any]]
+
+
+def is_zip(file: BinaryIO) -> bool:
+    """By its first bytes, as torch decides it."""
+    return file.read(4) == b"PK\x03\x04"
+
+
+def passes_crc_check(file: BinaryIO) -> bool:
+    """torch writes CRCs, but does not check them. After `set_crc32_options(False)` it writes zeros."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return not any(member.CRC for member in archive.infolist()) or archive.testzip() is None
+    except Exception as error:  # Damaged bytes can raise nearly anything, and a seek to before the start raises EINVAL.
+        for cause in (error, error.__context__):  # zipfile calls a file that it cannot read "not a zip file".
+            if isinstance(cause, MemoryError) or getattr(cause, "errno", None) not in (None, errno.EINVAL):
+                raise cause from None  # type: ignore[misc]
+        return False

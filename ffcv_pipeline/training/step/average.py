@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 def lerp_(values: list[Tensor], targets: Sequence[Tensor], share: Tensor) -> None:
     """In place, in a few launches. A share of 0 changes no bit, as long as all the values are finite."""
-    differences = torch._foreach_sub(list(targets), values)
+    differences = torch._foreach_sub(list(targets), values)  # noqa: SLF001
     torch._foreach_mul_(differences, share)
     torch._foreach_add_(values, differences)
 

@@ -1,13 +1,17 @@
 """Replaying micro-batches' passes as CUDA graphs, so that the GPU does not wait for Python to launch each kernel."""
 
 import gc
+import pickle
+import random
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..messages import first_line
 from .gradients import Accumulator
@@ -63,12 +67,11 @@ class Graphs:
         self.release()
         try:
             self._capture_all()
-        except torch.cuda.OutOfMemoryError:
-            self.problem = "the GPU ran out of memory, which a lower training.batch_size would cure"
-        except (
-            Exception
-        ) as error:  # A model can fail in any way at all. If it also fails without a graph, that is raised.
-            self.problem = first_line(error)
+        except Exception as error:  # A model can fail in any way. If it also fails without a graph, that is raised.
+            if is_out_of_gpu_memory(error):
+                self.problem = "the GPU ran out of memory, which a lower training.batch_size would cure"
+            else:  # Ending a spoilt capture raises too, and says only that there was a previous error.
+                self.problem = ", and then ".join(dict.fromkeys(map(first_line, reversed(_chain(error)))))
         if self.problem:
             self._inputs.clear()
             self.release()
@@ -84,7 +87,8 @@ class Graphs:
             # Leaving this also puts the caller's stream back, which torch's capture does not do when it fails.
             with torch.cuda.stream(self._stream):
                 # cuDNN tunes and CuPy compiles in these. Neither may do so during a capture.
-                plain = {key: [effect(self._accumulator, run) for _ in range(2)] for key, run in passes.items()}
+                checked = {key: partial(_without_cpu_draws, self._accumulator.network, passes[key]) for key in passes}
+                plain = {key: [effect(self._accumulator, run) for _ in range(2)] for key, run in checked.items()}
                 pool = torch.cuda.graph_pool_handle()
                 for key, run in passes.items():
                     self._graphs[key] = _capture(run, pool, self._stream)
@@ -102,6 +106,7 @@ def _capture(run: Callable[[], None], pool: Any, stream: torch.cuda.Stream) -> t
             run()
     except Exception:
         _stop_allocating(pool, stream.device.index)
+        _reset_generator(stream)
         raise
     return graph
 
@@ -109,8 +114,59 @@ def _capture(run: Callable[[], None], pool: Any, stream: torch.cuda.Stream) -> t
 def _stop_allocating(pool: Any, gpu: int) -> None:
     """Older versions of torch believe that a failed capture goes on, and then free none of the loader's batches."""
     with suppress(RuntimeError):  # Torch has stopped by itself.
-        torch._C._cuda_endAllocateToPool(gpu, pool)
-        torch._C._cuda_releasePool(gpu, pool)
+        torch._C._cuda_endAllocateToPool(gpu, pool)  # noqa: SLF001
+        torch._C._cuda_releasePool(gpu, pool)  # noqa: SLF001
+
+
+def _reset_generator(stream: torch.cuda.Stream) -> None:
+    """In torch 2.10 and 2.11 a failed capture leaves the generator marked as capturing, until another one ends."""
+    with (
+        suppress(RuntimeError),
+        torch.cuda.graph(torch.cuda.CUDAGraph(), None, stream, capture_error_mode="thread_local"),
+    ):
+        torch.zeros(1, device=stream.device)
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    """The error, what led to it, and so on."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """Also if the loader has wrapped the error, or if it was CUDA's own libraries that found no memory."""
+    return any(
+        isinstance(cause, torch.cuda.OutOfMemoryError)
+        or re.search("CUDA error: out of memory|_ALLOC_FAILED", str(cause))
+        for cause in _chain(error)
+    )
+
+
+def _cpu_random_states(model: nn.Module) -> dict[str, bytes]:
+    """Of the global generators, and of those that the model's modules hold."""
+    states = {
+        "torch's CPU generator": torch.get_rng_state().numpy().tobytes(),
+        "Python's generator": pickle.dumps(random.getstate()),
+        "NumPy's generator": pickle.dumps(np.random.get_state()),
+    }
+    for module in model.modules():
+        for name, value in vars(module).items():
+            if isinstance(value, torch.Generator) and value.device.type == "cpu":
+                states[f"{type(module).__name__}.{name}"] = value.get_state().numpy().tobytes()
+            elif type(value) in (random.Random, np.random.Generator, np.random.RandomState):
+                states[f"{type(module).__name__}.{name}"] = pickle.dumps(value)
+    return states
+
+
+def _without_cpu_draws(model: nn.Module, run: Callable[[], None]) -> None:
+    before = _cpu_random_states(model)
+    run()
+    for name, state in _cpu_random_states(model).items():
+        if state != before.get(name):
+            raise RuntimeError(f"the model draws from {name}, and a graph would repeat its first draw at every step")
 
 
 def effect(accumulator: Accumulator, run: Callable[[], None]) -> Effect:

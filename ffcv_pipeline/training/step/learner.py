@@ -1,8 +1,9 @@
 """A model with its optimiser, as a config describes them: its step, inference, and its part of a checkpoint."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,9 +16,12 @@ from ..messages import first_line
 from ..model.architectures import find_heads
 from ..model.layers import BATCH_NORMS, logits_in, portable_weights
 from .gradients import build_criterion, mixed_precision
+from .graphs import is_out_of_gpu_memory
 from .methods import precision
 from .optimizers import build_optimizer, load_optimizer
 from .training_step import TrainingStep
+
+T = TypeVar("T")
 
 
 class Predictor:
@@ -36,15 +40,21 @@ class Predictor:
     def predict(self, images: Tensor) -> Tensor:
         """Logits from torch's own layers, without any exchange with other ranks."""
         self.model.eval()
-        with _translate_errors("validation"), mixed_precision(self._ranks.device, self.dtype):
-            while True:
-                try:
-                    return logits_in(self.model(self._in_memory_format(images))).float()
-                except torch.cuda.OutOfMemoryError:
-                    if not self._release_memory():
-                        raise
+        with mixed_precision(self._ranks.device, self.dtype):
+            return logits_in(self.model(self._in_memory_format(images))).float()
 
-    def _release_memory(self) -> bool:
+    def run_validation(self, work: Callable[[], T]) -> T:
+        """If `work` runs out of GPU memory while CUDA graphs hold some, release them and do it again from its start."""
+        with _translate_errors("validation"):
+            try:
+                return work()
+            except Exception as error:
+                if not (is_out_of_gpu_memory(error) and self.release_graphs()):
+                    raise
+            return work()  # Outside the handler, whose traceback keeps the first attempt's tensors.
+
+    def release_graphs(self) -> bool:
+        """Free their memory until the next step, and say whether there were any."""
         return False
 
     def _in_memory_format(self, images: Tensor) -> Tensor:
@@ -92,22 +102,29 @@ class Learner(Predictor):
         self._epoch = epoch
         self._step.begin_epoch()
 
-    def averaged(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
         """Inside it, the model has the moving average of its weights, if the run keeps one."""
-        return self.average.applied() if self.average else nullcontext()
+        with ExitStack() as stack:
+            if average := self.average:
+                self.run_validation(lambda: stack.enter_context(average.applied()))  # It makes a copy of the weights.
+            yield
+
+    def release_graphs(self) -> bool:
+        return self._step.release_memory()
 
     def finalize(self) -> None:
         """Leave the model as the run's final weights have it, on every rank. Training cannot go on afterwards."""
         with self.averaged():
-            final = {name: value.clone() for name, value in self.model.state_dict().items()}
+            final = copy.deepcopy(self.model.state_dict())
         self.model.load_state_dict(final)
         self._ranks.broadcast_buffers(self.model)
         self.model.zero_grad()
         self.model.eval()
 
     def is_finite(self) -> bool:
-        """A step with a finite loss can still overflow the weights."""
-        return all(parameter.isfinite().all() for parameter in self.model.parameters())
+        """A step with a finite loss can still overflow the weights. A frozen one may be a mask with infinities."""
+        return all(parameter.isfinite().all() for parameter in self.model.parameters() if parameter.requires_grad)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -129,19 +146,21 @@ class Learner(Predictor):
             return 1
         return 0 if (number + 1) % self._settings.ema_every else 1 - self._settings.ema_decay
 
-    def _release_memory(self) -> bool:
-        return self._step.release_memory()  # The graphs keep a training pass's memory to themselves.
-
 
 @contextmanager
 def _translate_errors(section: str) -> Iterator[None]:
     """Name the key behind the failures of a forward or backward pass that a setting can cure."""
     try:
         yield
-    except torch.cuda.OutOfMemoryError as error:
-        hint = " With training.global_batch_size set, a step keeps its size." if section == "training" else ""
-        raise ConfigError(f"The GPU ran out of memory. Lower {section}.batch_size.{hint}") from error
-    except (RuntimeError, ValueError) as error:
+    except Exception as error:
+        if is_out_of_gpu_memory(error):
+            hint = " With training.global_batch_size set, a step keeps its size." if section == "training" else ""
+            raise ConfigError(f"The GPU ran out of memory. Lower {section}.batch_size.{hint}") from error
+        if "does not require grad and does not have a grad_fn" in str(error):
+            raise ConfigError(
+                "The model's logits have no gradient. Remove any .detach() or torch.no_grad() between them and the "
+                "layers that should learn."
+            ) from error
         if "more than 1 value per channel" in str(error):
             raise ConfigError(
                 "A rank got a single image, too few for batch norm at this resolution. "

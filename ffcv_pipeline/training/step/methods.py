@@ -12,7 +12,8 @@ from ..config import TrainingSection
 from ..distributed.collectives import first_problem
 from ..distributed.ranks import Ranks
 from ..messages import warn
-from ..model.fused import is_resnet, why_not_fused
+from ..model.fused import first_custom_part, is_resnet, why_not_fused
+from ..model.layers import synchronizes_statistics
 
 _NO_GPU = "there is no GPU"
 
@@ -40,6 +41,8 @@ def choose_method(model: nn.Module, settings: TrainingSection, ranks: Ranks) -> 
         unfused = _why_no_kernels(ranks, is_demanded=settings.fused is True)
     elif settings.fused is True and not settings.eval_only:
         warn(f"training.fused=1 has no effect, as {unfused}.")
+    if ranks.count > 1 and not settings.eval_only and synchronizes_statistics(model, settings.freeze_bn):
+        _check_sync_batch_norm(settings, ranks.device)
     unwanted = _why_no_graph(model, settings)
     no_graph = unwanted if ranks.device.type == "cuda" else _NO_GPU
     return Method(dtype, unfused, no_graph, overlaps=unwanted is not None)
@@ -48,7 +51,11 @@ def choose_method(model: nn.Module, settings: TrainingSection, ranks: Ranks) -> 
 def precision(settings: TrainingSection, device: torch.device) -> torch.dtype:
     if settings.precision == "auto":
         return torch.float16 if device.type == "cuda" else torch.float32
-    if settings.precision == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
+    if (
+        settings.precision == "bfloat16"
+        and device.type == "cuda"
+        and not torch.cuda.is_bf16_supported(including_emulation=False)
+    ):
         raise ConfigError("training.precision is bfloat16, which this GPU lacks. Use float16.")
     return getattr(torch, settings.precision)
 
@@ -84,4 +91,18 @@ def _why_no_graph(model: nn.Module, settings: TrainingSection) -> str | None:
         return None if settings.cuda_graph else "training.cuda_graph is 0 (1 is faster, unless the network is slow)"
     if settings.compile:
         return "training.compile is 1 (training.cuda_graph=1 tries both)"
-    return None if is_resnet(model) else "auto is for torchvision's ResNets (training.cuda_graph=1 tries this model)"
+    if not is_resnet(model):
+        return "auto is for torchvision's ResNets (training.cuda_graph=1 tries this model)"
+    if part := first_custom_part(model):  # A graph would freeze whatever that decides in Python.
+        return f"the model has {part} (training.cuda_graph=1 tries it)"
+    return None
+
+
+def _check_sync_batch_norm(settings: TrainingSection, device: torch.device) -> None:
+    if device.type != "cuda":
+        raise ConfigError("On several ranks, torch's SyncBatchNorm needs GPUs. Use BatchNorm2d, or a single rank.")
+    if settings.cuda_graph is True:
+        raise ConfigError(
+            "The model's SyncBatchNorm communicates between ranks, which must not happen in a CUDA graph. "
+            "Pass --training.cuda_graph=0, or use BatchNorm2d."
+        )

@@ -17,7 +17,7 @@ from ..model.layers import BATCH_NORMS
 from .average import lerp_
 from .gradients import flat_views
 
-_NORMS = (*BATCH_NORMS, nn.SyncBatchNorm, nn.InstanceNorm2d, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+_NORMS = (*BATCH_NORMS, nn.InstanceNorm2d, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 _FIRST_SCALE, _GROWTH, _BACKOFF, _STEPS_TO_GROW = 65536.0, 2.0, 0.5, 2000  # As in torch's GradScaler.
 
 
@@ -150,7 +150,7 @@ class Lamb(torch.optim.Optimizer):
         torch._foreach_mul_(pieces, means)
         if group["weight_decay"]:
             torch._foreach_add_(pieces, parameters, alpha=group["weight_decay"])
-            weights, updates = (torch.stack(torch._foreach_norm(tensors)) for tensors in (parameters, pieces))
+            weights, updates = (torch.stack(torch._foreach_norm(tensors)) for tensors in (parameters, pieces))  # noqa: SLF001
             trust = torch.where((weights > 0) & (updates > 0), weights / updates, 1)
             torch._foreach_mul_(pieces, trust.unbind())
         flat.mul_(taken * group["lr"])

@@ -13,7 +13,6 @@ from ..distributed import collectives
 from ..distributed.ranks import Ranks
 from ..messages import warn
 from ..model.fused import fuse
-from ..model.layers import BATCH_NORMS
 from .average import WeightAverage
 from .gradients import Accumulator, Criterion
 from .graphs import Graphs
@@ -130,8 +129,8 @@ class _Statistics:
     def __init__(self, model: nn.Module) -> None:
         self._by_type: dict[torch.dtype, list[Tensor]] = {}
         for norm in model.modules():
-            if isinstance(norm, BATCH_NORMS):
-                for buffer in norm.buffers():
+            if hasattr(norm, "running_mean"):  # Batch norm of any class, and instance norm.
+                for buffer in filter(Tensor.is_contiguous, norm.buffers(recurse=False)):
                     self._by_type.setdefault(buffer.dtype, []).append(buffer.view(-1))
 
     def save(self) -> None:
