@@ -8,14 +8,15 @@ resolution:
   min_res: 224
   max_res: 224
 lr:
-  lr: 1e-4  # The head's. A new head can take 1e-3, with a backbone_ratio of 0.01.
+  lr: 1e-4  # For a head that is kept.
   backbone_ratio: 0.1
+  new_head_ratio: 30
   lr_schedule_type: cosine
   warmup_epochs: 0.5
 training:
   epochs: 10
   batch_size: 64
-  global_batch_size: 64
+  global_batch_size: auto  # 64, or fewer for a small dataset.
   optimizer: adamw
   weight_decay: 0.01
   clip_grad_norm: 1

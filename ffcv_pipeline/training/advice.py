@@ -1,10 +1,13 @@
 """Warnings about a run that works but is probably not what the user wants. Each is given once."""
 
+import math
+
 from .config import Config, is_own_code
 from .config.schedules import warm_up_epochs
 from .data import Datasets
 from .messages import say, warn
 from .model.card import card_beside, differences
+from .model.classes import match_or_none
 from .run.state import RunState
 
 _MAX_DATA_WAIT = 0.1
@@ -36,12 +39,17 @@ def review_weights(config: Config, datasets: Datasets) -> None:
     changed = differences(card, config)
     if not config.training.eval_only:
         changed = {name: values for name, values in changed.items() if name in ("data.mean", "data.std")}
-        theirs, ours = card["class_names"], datasets.class_names
-        if theirs and ours and len(theirs) == len(ours) and theirs != ours:
-            warn("The starting weights have other class names, or another order of them, so their head must relearn.")
+        if has_other_classes(config, datasets):
+            warn("The starting weights have other class names, so their head must relearn.")
     if changed:
         listed = "; ".join(f"{name} was {then} and is now {now}" for name, (then, now) in changed.items())
         warn(f"These settings differ from the model.json beside the weights, so their accuracy will too: {listed}.")
+
+
+def has_other_classes(config: Config, datasets: Datasets) -> bool:
+    """Whether the starting weights are from a run with as many classes, but not the same ones."""
+    theirs, ours = (card_beside(config.model.weights) or {}).get("class_names"), datasets.class_names
+    return bool(theirs and ours and len(theirs) == len(ours) and match_or_none(ours, theirs) is None)
 
 
 def review_average(config: Config, steps_per_epoch: int) -> None:
@@ -92,6 +100,30 @@ def review_accuracy(config: Config, state: RunState, top_1: float) -> None:
         + "".join(f"  - {cause}\n" for cause in causes)
         + "The recipe `finetune` avoids these, and best_weights.pt keeps the best weights so far.",
     )
+
+
+def why_at_chance(config: Config, datasets: Datasets, state: RunState) -> str | None:
+    """What shows that the final weights do no better than guessing, if anything does."""
+    last, chance = state.log[-1], datasets.chance
+    if last["top_1"] is not None and datasets.val_samples:
+        standard_error = math.sqrt(chance * (1 - chance) / datasets.val_samples)
+        if last["top_1"] <= chance + standard_error:
+            return f"top-1 is {last['top_1']:.1%}, and always guessing the most common class gives {chance:.1%}"
+    elif config.training.loss == "cross_entropy" and last["train_loss"] > 0.98 * (
+        even := math.log(datasets.num_classes)
+    ):
+        return f"the training loss is {last['train_loss']:.3f}, and giving all classes the same chance has {even:.3f}"
+    return None
+
+
+def explain_chance(config: Config, steps: int, has_new_head: bool) -> None:
+    causes = [f"too few steps (there were {steps:,}; raise training.epochs, or lower training.global_batch_size)"]
+    rate = f"lr.lr is {config.lr.lr:g}" + (f", lr.new_head_ratio {config.lr.new_head_ratio:g}" if has_new_head else "")
+    causes.append(f"a learning rate that is too low or too high ({rate})")
+    if not config.has_starting_weights:
+        causes.append("too few images to learn from scratch (use --config-file finetune)")
+    causes.append("labels that do not fit the images (look at them with ffcv-pipeline preview)")
+    warn("The model is no better than guessing. Likely causes:" + "".join(f"\n  - {cause}" for cause in causes))
 
 
 def _warn_once(state: RunState, topic: str, text: str) -> None:

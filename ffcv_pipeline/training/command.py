@@ -24,7 +24,8 @@ def _dry_run(config: Config, ranks: int) -> None:
     if config.data.train_dataset or config.data.val_dataset:
         try:
             datasets = inspect_datasets(config)
-            say(f"# classes: {datasets.num_classes}, steps an epoch: {datasets.steps_per_epoch(batch, config)}")
+            steps = datasets.steps_per_epoch(datasets.global_batch_size(config, ranks), config)
+            say(f"# classes: {datasets.num_classes}, steps an epoch: {steps}")
         except Error as error:  # The files may be on another machine, or not written yet.
             warn(f"This run would be refused here. {error}")
     if config.training.eval_only:

@@ -1,7 +1,7 @@
 """The datasets of a run: what they hold, whether that suits the config, and the loaders over them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,11 @@ from .config import Config, Dataset, schedules
 from .config.keys import AugmentationSection
 from .distributed.ranks import Ranks
 from .model.card import normalisation
-from .model.classes import match_classes
+from .model.classes import match_classes, match_or_none
 from .model.weights import classes_of_weights
 
 _TRAIN, _VAL = "data.train_dataset", "data.val_dataset"
+_AUTO_STEPS, _AUTO_BATCH_SIZES = 8, (4, 64)
 _PLAUSIBLE_CLASSES = 100_000  # More than this, and than there are samples, means that the labels are ids.
 
 
@@ -33,9 +34,18 @@ class Datasets:
     num_classes: int
     class_names: list[str] | None
     train_samples: int
+    val_samples: int
+    chance: float  # The top-1 of always guessing the most common class of the validation set.
     fingerprints: dict[str, Any]  # By config key.
     readers: dict[str, Reader]  # Likewise.
-    outputs: tuple[int, ...]  # Of weights that are only validated, for each label. Empty if those are the same numbers.
+    outputs: tuple[int, ...]  # The model's output for each label. Empty if those are the same numbers.
+
+    def global_batch_size(self, config: Config, ranks: int) -> int:
+        """For a new run."""
+        if (size := config.training.global_batch_size) != "auto":
+            return size or config.training.batch_size * ranks
+        share = int(np.clip(self.train_samples // _AUTO_STEPS, *_AUTO_BATCH_SIZES))
+        return max(min(share, self.train_samples), ranks)
 
     def steps_per_epoch(self, global_batch_size: int, config: Config) -> int:
         if self.train_samples < global_batch_size and not config.training.eval_only:
@@ -85,10 +95,21 @@ def inspect_datasets(config: Config) -> Datasets:
         num_classes,
         class_names=named[0] if named and len(named[0]) == num_classes else None,
         train_samples=len(labels.get(_TRAIN, ())),
+        val_samples=len(labels.get(_VAL, ())),
+        chance=float(np.bincount(labels[_VAL]).max() / len(labels[_VAL])) if _VAL in labels else 0,
         fingerprints={name: reader.fingerprint for name, reader in readers.items()},
         readers=readers,
         outputs=outputs,
     )
+
+
+def with_classes_of_weights(datasets: Datasets, config: Config) -> Datasets:
+    """For a new run that keeps the head of its starting weights: train the outputs that have the classes' names."""
+    names = list(datasets.readers[_TRAIN].class_names or ())
+    in_model = classes_of_weights(config, names) if names else None
+    if in_model and len(in_model) == datasets.num_classes and (outputs := match_or_none(names, in_model)):
+        return replace(datasets, class_names=in_model, outputs=outputs)
+    return datasets
 
 
 def shown(dataset: Dataset | None) -> str:

@@ -68,7 +68,11 @@ def _run(session: Session, stop: StopRequest) -> None:
         if state.epoch < config.training.epochs:
             say(f"Stopping early: top-1 has not risen in {state.record.since_gain} validations.")
         best = f" with a best top-1 of {state.record.best:.2%}" if state.record.best >= 0 else ""
-        say(f"Finished{best}. Weights: {session.folder / FINAL_WEIGHTS}")
+        ending = f"Finished{best}"
+        if evidence := advice.why_at_chance(config, session.datasets, state):
+            advice.explain_chance(config, session.steps_done, session.has_new_head)
+            ending = f"Ended at chance: {evidence}"
+        say(f"{ending}. Weights: {session.folder / FINAL_WEIGHTS}")
 
 
 def _finished(session: Session) -> bool:

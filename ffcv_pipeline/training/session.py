@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 
 import torch
@@ -13,7 +13,7 @@ from ..errors import ConfigError
 from ..presets import ImageNetLoader
 from . import advice
 from .config import Config, is_torchvision
-from .data import build_train_loader, build_val_loader, inspect_datasets
+from .data import build_train_loader, build_val_loader, inspect_datasets, with_classes_of_weights
 from .distributed.ranks import Ranks
 from .messages import say
 from .model.architectures import build_model
@@ -26,7 +26,7 @@ from .run import folder
 from .run.checkpoints import Checkpoint, check_same_run, existing_checkpoints, load_checkpoint, save_checkpoint
 from .run.log import Line, Log
 from .run.state import RunState
-from .step.learner import Learner
+from .step.learner import Head, Learner
 
 
 class Session:
@@ -42,7 +42,6 @@ class Session:
     ) -> None:
         self.config, self.ranks, self.on_epoch = config, ranks, on_epoch
         self.datasets = inspect_datasets(config)
-        advice.review_weights(config, self.datasets)
         self.folder = ranks.broadcast(folder.choose_folder(config))
         # A new folder is made last, so that a run that is refused leaves nothing behind.
         exists = ranks.is_main and self.folder.exists()
@@ -51,12 +50,19 @@ class Session:
         checkpoint = ranks.broadcast(self._find_checkpoint() if exists else None)
         if not checkpoint and len(self.datasets.readers) == 2 and not config.data.allow_overlap:
             check_overlap(*self.datasets.readers.values())
+        if checkpoint:  # The starting weights may be gone by now.
+            self.datasets = replace(self.datasets, **checkpoint.get("head", {}).get("classes", {}))
+        elif not config.training.eval_only:
+            self.datasets = with_classes_of_weights(self.datasets, config)
+        advice.review_weights(config, self.datasets)
         # A run may go on without its validation file, but no other may take that one's place.
         self._fingerprints = (checkpoint["fingerprints"] if checkpoint else {}) | self.datasets.fingerprints
 
         self.global_batch_size = self._choose_global_batch_size(checkpoint)
         self.steps_per_epoch = self.datasets.steps_per_epoch(self.global_batch_size, config)
-        self.learner = Learner(self._make_model(checkpoint, model), config, ranks, self.global_batch_size)
+        model = self._make_model(checkpoint, model)
+        head = Head(self.has_new_head, self.datasets.outputs)
+        self.learner = Learner(model, config, ranks, self.global_batch_size, head)
         self.val_loader = build_val_loader(config, ranks, self.learner.dtype) if config.data.val_dataset else None
         self.state = RunState.from_dict(checkpoint["state"]) if checkpoint else RunState()
         if checkpoint:
@@ -103,6 +109,10 @@ class Session:
             "config": self.config.flat(),
             "fingerprints": self._fingerprints,
             "global_batch_size": self.global_batch_size,
+            "head": {
+                "is_new": self.has_new_head,
+                "classes": {"outputs": self.datasets.outputs, "class_names": self.datasets.class_names},
+            },
             "loader": self.train_loader.state_dict(),
             "state": asdict(self.state),
         }
@@ -125,11 +135,11 @@ class Session:
         return checkpoint
 
     def _choose_global_batch_size(self, checkpoint: Checkpoint | None) -> int:
-        training = self.config.training
-        size = checkpoint["global_batch_size"] if checkpoint else training.global_batch_size
-        if size and size < self.ranks.count:
+        for_new_run = self.datasets.global_batch_size(self.config, self.ranks.count)
+        size = checkpoint["global_batch_size"] if checkpoint else for_new_run
+        if size < self.ranks.count:
             raise ConfigError(f"training.global_batch_size is {size}, too few images for {self.ranks.count} ranks.")
-        return size or training.batch_size * self.ranks.count
+        return size
 
     def _make_model(self, checkpoint: Checkpoint | None, given: nn.Module | None) -> nn.Module:
         config, num_classes = self.config, self.datasets.num_classes
@@ -137,8 +147,10 @@ class Session:
         if not checkpoint:
             model, self.has_trained_head = starting_model(config, num_classes, given)
             check_model(model, config, num_classes)
+            is_kept = self.has_trained_head and not advice.has_other_classes(config, self.datasets)
+            self.has_new_head = config.has_starting_weights and not is_kept
             return model
-        self.has_trained_head = False
+        self.has_trained_head, self.has_new_head = False, checkpoint.get("head", {}).get("is_new", False)
         model = given if given is not None else build_model(config.model.arch, num_classes, config.model.arguments)
         initialize_lazy_layers(model, config)
         if has_blurpool(checkpoint["model"]):
@@ -168,6 +180,8 @@ class Session:
                 f"epochs: {config.training.epochs}, steps an epoch: {self.steps_per_epoch:,}, images a step: "
                 f"{self.global_batch_size:,}, micro-batches a rank: {self.train_loader.micro_batches}"
             )
+            if self.has_new_head and config.lr.new_head_ratio != 1:
+                say(f"The new head learns at {config.lr.new_head_ratio:g} times the rate that is shown.")
             say(self.learner.method.describe())
         if self.val_loader is None:
             say("data.val_dataset is not set, so nothing is validated.")

@@ -107,8 +107,8 @@ def test_a_run_is_never_silently_begun_again(trainer):
     metrics, weights, folder = trainer.metrics(), trainer.weights(), trainer.folder / "run"
     assert "epoch 0:" not in trainer.run().out
     assert "would overwrite" in trainer.refusal(training__eval_only=1, model__weights=folder / "final_weights.pt")
-    torch.save(trainer.weights(file="checkpoint.pt") | {"version": 3}, folder / "checkpoint.pt")
-    assert "version 3" in trainer.refusal()
+    torch.save(trainer.weights(file="checkpoint.pt") | {"version": 4}, folder / "checkpoint.pt")
+    assert "version 4" in trainer.refusal()
     for path in folder.glob("checkpoint*"):
         path.write_text("ruined")
     assert "Every checkpoint" in trainer.refusal()

@@ -185,6 +185,7 @@ class LrSection(Section):
     warmup_epochs: float = key(0, "All but `cyclic`: epochs over which the rate first rises to `lr`.", ge=0)
     warmup_start: float = key(1e-4, "The share of `lr` at which any warm-up starts.", ge=0, le=1)
     backbone_ratio: float = key(1, "Everything but the head learns at this multiple of the rate.", ge=0)
+    new_head_ratio: float = key(1, "A head that replaces that of the starting weights learns at this multiple.", gt=0)
 
     @model_validator(mode="after")
     def _one_warm_up(self) -> Self:
@@ -206,8 +207,10 @@ class TrainingSection(Section):
         mutable=True,
         gt=0,
     )
-    global_batch_size: PositiveInt | None = key(
-        None, "Images a step, on any number of ranks. Unset, it is `batch_size` x the ranks that the run began on."
+    global_batch_size: PositiveInt | Literal["auto"] | None = key(
+        None,
+        "Images a step, on any number of ranks. Unset, it is `batch_size` x the ranks that the run began on. `auto` "
+        "is an eighth of the training set, from 4 up to 64.",
     )
     optimizer: Literal["sgd", "adamw", "lamb"] = key("sgd", "The optimiser.")
     momentum: float = key(0.9, "SGD's momentum, or the first beta of AdamW and LAMB.", ge=0, lt=1)

@@ -51,6 +51,14 @@ def match_classes(in_dataset: list[str], in_model: list[str], path: str) -> tupl
     return () if outputs == list(range(len(outputs))) else tuple(output for output in outputs if output is not None)
 
 
+def match_or_none(in_dataset: list[str], in_model: list[str]) -> tuple[int, ...] | None:
+    """For training, where other classes are no error."""
+    try:
+        return match_classes(in_dataset, in_model, "")
+    except DatasetError:
+        return None
+
+
 def _are_numbered(names: list[str]) -> bool:
     """Whether the names are only the numbers from 0, in any order."""
     return set(names) == set(map(str, range(len(names))))

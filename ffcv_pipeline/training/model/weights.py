@@ -34,7 +34,7 @@ def starting_model(config: Config, num_classes: int, given: nn.Module | None = N
     if config.model.pretrained and config.model.arch.startswith(TIMM):
         model, theirs = pretrained_timm_model(config.model.arch, num_classes, config.model.arguments)
         if not (trained_head := theirs == num_classes):
-            _announce_new_head(find_heads(model, config), theirs, num_classes, config)
+            _start_new_head(model, find_heads(model, config), theirs, num_classes, config)
     else:
         model = given if given is not None else build_model(config.model.arch, num_classes, config.model.arguments)
         initialize_lazy_layers(model, config)
@@ -200,7 +200,7 @@ def _load(model: nn.Module, weights: Weights, config: Config) -> bool:
         last = next(
             name for name in reversed(head) if name not in weights or _shape(weights[name]) != _shape(fresh[name])
         )
-        _announce_new_head(heads, len(weights.get(last, ())), len(fresh[last]), config)
+        _start_new_head(model, heads, len(weights.get(last, ())), len(fresh[last]), config)
         weights = {name: value for name, value in weights.items() if name not in head}
     model.load_state_dict(fresh | weights)
     return head_fits
@@ -210,9 +210,13 @@ def _shape(value: Any) -> tuple[int, ...] | None:
     return tuple(value.shape) if isinstance(value, Tensor) else None
 
 
-def _announce_new_head(heads: list[str], theirs: int, ours: int, config: Config) -> None:
+def _start_new_head(model: nn.Module, heads: list[str], theirs: int, ours: int, config: Config) -> None:
     sizes = f"The starting weights have {theirs} classes and this run has {ours}"
-    keep = f"If the labels are the weights' own class numbers, pass --model.num_classes={theirs}."
+    keep = f"If the classes are some of the weights' own, pass --model.num_classes={theirs}."
     if config.training.eval_only:
         raise ConfigError(f"{sizes}, and a new head is not worth validating. {keep}")
+    # From zero, even the first few steps decide the predictions, which random weights would drown out.
+    for head in () if is_own_code(config.model.arch) else map(model.get_submodule, heads):
+        for parameter in head.parameters() if type(head) is nn.Linear else ():
+            nn.init.zeros_(parameter)
     say(f"{sizes}, so the head ({', '.join(heads)}) is replaced by a new one. {keep if theirs > ours else ''}")

@@ -12,7 +12,7 @@ from ..messages import first_line, warn
 from .folder import FINAL_WEIGHTS, passes_crc_check, write_tensors
 
 Checkpoint = dict[str, Any]
-VERSION = 2  # It added "average" and more config keys, none of which a run of version 1 uses.
+VERSION = 3  # 2 added "average", and 3 added "head". Runs of earlier versions use neither.
 LATEST = "checkpoint.pt"
 PREVIOUS = "checkpoint_previous.pt"
 
@@ -78,10 +78,14 @@ def check_same_run(checkpoint: Checkpoint, config: Config, fingerprints: dict[st
     now = config.flat()
     then = Config().flat() | checkpoint["config"]  # A key added since then had its default.
     fixed = [name for name in now if not may_change_on_resume(name)]
-    if config.training.global_batch_size:
+    if config.training.global_batch_size == "auto":
+        fixed.remove("training.global_batch_size")  # The run keeps the size that it began with.
+    elif config.training.global_batch_size:
         then["training.global_batch_size"] = checkpoint["global_batch_size"]
     elif then["training.global_batch_size"] is None:
         fixed.append("training.batch_size")
+    if not checkpoint.get("head", {}).get("is_new"):
+        fixed.remove("lr.new_head_ratio")  # It has no effect.
     conflicts = [f"{name} was {then[name]} and is now {now[name]}" for name in fixed if then[name] != now[name]]
     conflicts += [
         f"{name} ({now[name]}) holds other samples than it did"

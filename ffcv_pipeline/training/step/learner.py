@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -61,11 +61,18 @@ class Predictor:
         return images.contiguous(memory_format=self._layout)
 
 
+class Head(NamedTuple):
+    is_new: bool  # Whether it replaces that of the starting weights.
+    outputs: tuple[int, ...]  # For each of the dataset's labels. Empty if those are the same numbers.
+
+
 class Learner(Predictor):
-    def __init__(self, model: nn.Module, config: Config, ranks: Ranks, global_batch_size: int) -> None:
-        heads = find_heads(model, config) if config.lr.backbone_ratio != 1 or config.model.head else []
+    def __init__(self, model: nn.Module, config: Config, ranks: Ranks, global_batch_size: int, head: Head) -> None:
+        head_ratio = config.lr.new_head_ratio if head.is_new else 1.0
+        heads = find_heads(model, config) if config.lr.backbone_ratio != head_ratio or config.model.head else []
         super().__init__(model, config, ranks)
-        self._optimizer = build_optimizer(model, config, heads)
+        self._optimizer = build_optimizer(model, config, heads, head_ratio)
+        self._outputs = torch.tensor(head.outputs, device=ranks.device) if head.outputs else None
         self._step = TrainingStep(
             model,
             self._optimizer,
@@ -95,7 +102,7 @@ class Learner(Predictor):
         seed = int(np.random.SeedSequence([self._settings.seed, number, self._ranks.rank]).generate_state(1)[0])
         (torch.cuda if self._ranks.device.type == "cuda" else torch.default_generator).manual_seed(seed)
         with _translate_errors("training"):
-            laid_out = ((self._in_memory_format(images), labels) for images, labels in batches)
+            laid_out = ((self._in_memory_format(images), self._renumbered(labels)) for images, labels in batches)
             return self._step(laid_out, count, self._average_share(number))
 
     def begin_epoch(self, epoch: int) -> None:
@@ -140,6 +147,13 @@ class Learner(Predictor):
         self._step.loss_scale.load_state_dict(state["scaler"])
         if self.average:
             self.average.load_state_dict(state["average"])
+
+    def _renumbered(self, labels: Tensor) -> Tensor:
+        if self._outputs is None:
+            return labels
+        if labels.ndim == 1:
+            return self._outputs[labels]
+        return torch.zeros_like(labels).index_add_(1, self._outputs, labels[:, : len(self._outputs)])
 
     def _average_share(self, number: int) -> float:
         if self._epoch < self._settings.ema_start_epoch:

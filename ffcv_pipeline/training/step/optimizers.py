@@ -21,7 +21,9 @@ _NORMS = (*BATCH_NORMS, nn.InstanceNorm2d, nn.LayerNorm, nn.GroupNorm, nn.RMSNor
 _FIRST_SCALE, _GROWTH, _BACKOFF, _STEPS_TO_GROW = 65536.0, 2.0, 0.5, 2000  # As in torch's GradScaler.
 
 
-def build_optimizer(model: nn.Module, config: Config, heads: Sequence[str]) -> torch.optim.Optimizer:
+def build_optimizer(
+    model: nn.Module, config: Config, heads: Sequence[str], head_ratio: float = 1.0
+) -> torch.optim.Optimizer:
     """Each group has a `ratio`, the multiple of the schedule's rate at which it learns."""
     training = config.training
     in_head = {parameter for name in heads for parameter in model.get_submodule(name).parameters()}
@@ -29,7 +31,7 @@ def build_optimizer(model: nn.Module, config: Config, heads: Sequence[str]) -> t
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in model.parameters():
         if parameter.requires_grad or training.eval_only:
-            ratio = 1.0 if parameter in in_head else config.lr.backbone_ratio
+            ratio = head_ratio if parameter in in_head else config.lr.backbone_ratio
             groups.setdefault((ratio, 0.0 if parameter in undecayed else training.weight_decay), []).append(parameter)
     if not groups:
         raise ConfigError(f"{config.model.arch} has nothing to train: none of its parameters requires a gradient.")
