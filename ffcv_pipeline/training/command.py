@@ -19,15 +19,15 @@ from .model_defaults import with_model_defaults
 def _dry_run(config: Config, ranks: int) -> None:
     """Print the config and the schedule. All of it is YAML, so the output serves as a config file."""
     say(yaml.dump(config.sections(), Dumper=YamlDumper, sort_keys=False, allow_unicode=True))
-    batch = config.training.global_batch_size or config.training.batch_size * ranks
-    say(f"# ranks: {ranks}, images a step: {batch}")
+    batch, details = config.training.global_batch_size or config.training.batch_size * ranks, ""
     if config.data.train_dataset or config.data.val_dataset:
         try:
             datasets = inspect_datasets(config)
-            steps = datasets.steps_per_epoch(datasets.global_batch_size(config, ranks), config)
-            say(f"# classes: {datasets.num_classes}, steps an epoch: {steps}")
+            batch = datasets.global_batch_size(config, ranks)
+            details = f"\n# classes: {datasets.num_classes}, steps an epoch: {datasets.steps_per_epoch(batch, config)}"
         except Error as error:  # The files may be on another machine, or not written yet.
             warn(f"This run would be refused here. {error}")
+    say(f"# ranks: {ranks}, images a step: {batch}{details}")
     if config.training.eval_only:
         return
     say("# epoch  resolution  lr at start    lr at end")

@@ -44,13 +44,15 @@ SETTINGS = {
 }
 
 
-def write_colours(path: Path, count: int, seed: int, class_names: list[str] | None = CLASSES, offset: int = 0) -> Path:
+def write_colours(
+    path: Path, count: int, seed: int, class_names: list[str] | None = CLASSES, offset: int = 0, rotate: int = 0
+) -> Path:
     """Noisy images whose tint tells their class. Their left side is darker, so that a flip matters."""
     random = np.random.default_rng(seed)
     samples = []
     for index in range(count):
         pixels = random.integers(0, 100, (40, 48, 3)) + 70 * _COLOURS[index % 6] + np.arange(48)[:, None]
-        samples.append((pixels.astype(np.uint8), index % 6 + offset))
+        samples.append((pixels.astype(np.uint8), (index + rotate) % 6 + offset))
     fields = {"image": RGBImageField(write_mode="raw"), "label": IntField()}
     DatasetWriter(path, fields, num_workers=1, class_names=class_names).from_indexed_dataset(samples)
     return path
