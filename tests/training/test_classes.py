@@ -41,6 +41,7 @@ def test_names_that_are_only_numbers_are_the_models_numbers():
         (["cat", "eel"], ["cat", "dog"], "eel"),
         (["1", "2"], ["cat", "dog", "eel"], "1"),
         (["0", "1", "2"], ["cat", "dog"], "2"),
+        (["crane"], WNIDS, "crane"),
         (["CAT"], ["cat", "Cat"], "CAT"),
         (["n00000001 tench"], WNIDS, "n00000001 tench"),
     ],

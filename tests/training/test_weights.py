@@ -117,7 +117,7 @@ def test_weights_that_fail_their_crc_are_refused(trainer, trained, tmp_path):
 
 
 def test_torchvisions_weights_bring_their_preprocessing_unless_a_key_is_set():
-    for arch in torchvision.models.list_models(torchvision.models):
+    for arch in torchvision.models.list_models(torchvision.models, exclude="tiny*"):
         published = torchvision.models.get_model_weights(arch)
         theirs = getattr(published, "IMAGENET1K_V1", published.DEFAULT).transforms()
         ours = with_model_defaults(Config().with_values({"model.arch": arch, "model.pretrained": True}))

@@ -13,6 +13,7 @@ from ...errors import DatasetError
 _WNID = re.compile(r"(?<![A-Za-z0-9])n\d{8}(?!\d)")
 # Lists of ImageNet's names spell a few differently. If this share of a whole list agrees, the rest are in place too.
 _SHARE_IN_PLACE = 0.98
+_HOMONYMS = {"n02012849": "crane", "n03710721": "maillot"}  # Each shares that name with another of ImageNet's classes.
 
 
 @cache
@@ -84,6 +85,8 @@ def _keys(name: str) -> Iterator[tuple[str, str]]:
     if wnid := _wnid(name):
         yield "wnid", wnid
         name = _imagenet_names().get(wnid) or name.replace(wnid, "")
+        if wnid in _HOMONYMS:
+            yield "words", _HOMONYMS[wnid]
     if words := " ".join(name.replace("_", " ").split()):
         yield "words", words
         yield "lower case", words.casefold()
