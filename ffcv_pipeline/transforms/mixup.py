@@ -63,6 +63,20 @@ class MixSettings(NamedTuple):
         return mixture
 
 
+def partners(ids: np.ndarray) -> np.ndarray:
+    """For each slot of a batch, that of its partner: the slot before it, and for the first the last.
+
+    Repeats of one sample in a row take their partners from the run before theirs, a different one each if there are
+    enough. Only a batch that holds nothing else mixes a sample with itself.
+    """
+    slots, starts = np.arange(len(ids)), np.flatnonzero(ids != np.roll(ids, 1))
+    if not len(starts):
+        return np.roll(slots, 1)
+    run = np.searchsorted(starts, slots, "right") - 1  # -1 is the last run, which wraps around the batch's end.
+    offset, length_before = (slots - starts[run]) % len(ids), (starts[run] - starts[run - 1]) % len(ids)
+    return (starts[run] - 1 - offset % length_before) % len(ids)
+
+
 class _MixedImages(NamedTuple):
     """What an image stage tells the label stages."""
 
@@ -80,7 +94,7 @@ class Mixer(Stage):
 
 
 class ImageMixer(Mixer):
-    """Sample i is mixed with sample i - 1, and the first with the last."""
+    """Each sample is mixed with the one that `partners` gives it."""
 
     def bind(self, state: State, column: Column) -> Step:
         settings = self._settings()
@@ -100,7 +114,7 @@ class ImageMixer(Mixer):
 def _draw_mixtures(settings: MixSettings, parameters: np.ndarray, context: Context) -> None:
     batch = context.batch
     assert batch is not None
-    parameters["partner"] = batch.ctypes.data + np.roll(np.arange(len(batch)), 1) * batch[:1].nbytes
+    parameters["partner"] = batch.ctypes.data + partners(context.ids) * batch[:1].nbytes
     parameters["is_float"] = batch.dtype == np.float32
     for name, values in settings.draw(context.draws, len(batch), batch.shape[1:3])._asdict().items():
         parameters[name] = values
@@ -108,12 +122,12 @@ def _draw_mixtures(settings: MixSettings, parameters: np.ndarray, context: Conte
 
 def _mix_with_numpy(settings: MixSettings, batch: np.ndarray, context: Context) -> np.ndarray:
     mixed, mixture = np.empty_like(batch), settings.draw(context.draws, len(batch), batch.shape[1:3])
-    for slot, (share, top, left, height, width) in enumerate(zip(*mixture, strict=True)):
-        values = batch[slot] * (1 - share) + batch[slot - 1] * share if share else batch[slot]
+    for slot, (other, share, top, left, height, width) in enumerate(zip(partners(context.ids), *mixture, strict=True)):
+        values = batch[slot] * (1 - share) + batch[other] * share if share else batch[slot]
         mixed[slot] = np.rint(values) if share and batch.dtype.kind != "f" else values
         if height:
             box = slice(top, top + height), slice(left, left + width)
-            mixed[slot][box] = batch[slot - 1][box]
+            mixed[slot][box] = batch[other][box]
     return mixed
 
 
@@ -149,7 +163,7 @@ def _image_size(settings: MixSettings, offers: Sequence[object]) -> Sequence[int
 def _mix_labels(settings: MixSettings, image_size: Sequence[int], batch: np.ndarray, context: Context) -> np.ndarray:
     labels, mixture = batch.reshape(len(batch)), settings.draw(context.draws, len(batch), image_size)
     weights = 1 - mixture.share - mixture.height * mixture.width / np.prod(image_size)
-    return np.stack([labels, np.roll(labels, 1), weights], axis=1).astype(np.float32)
+    return np.stack([labels, labels[partners(context.ids)], weights], axis=1).astype(np.float32)
 
 
 class _Mixup(Mixer):
@@ -163,6 +177,8 @@ class _Mixup(Mixer):
 
 class ImageMixup(_Mixup, ImageMixer):
     """`lam * x[i] + (1 - lam) * x[i - 1]`, with `lam` from Beta(alpha, alpha). An `alpha` of 0 mixes nothing.
+
+    Where i - 1 is a repeat of the same sample, an earlier sample takes its place.
 
     Args:
         same_lambda: One `lam` for the batch, rather than one for each sample.

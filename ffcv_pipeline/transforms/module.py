@@ -9,9 +9,9 @@ from ..format.column import Column
 from ..pipeline import State
 from ..pipeline.context import Context
 from ..pipeline.stage import Stage, running_user_code
-from ..pipeline.state import require_tensor
 from ..pipeline.steps import BatchStep, Step
 from .callables import checks
+from .per_sample import per_sample_step, seeded_caller
 
 __all__ = ["ModuleWrapper"]
 
@@ -19,7 +19,8 @@ __all__ = ["ModuleWrapper"]
 class ModuleWrapper(Stage):
     """Call `module` on the whole batch. A `torch.nn.Module` in a pipeline is wrapped in this by itself.
 
-    For a random transform, use PerSample.
+    If it is or holds a random transform of torchvision's, it is called on each sample as a batch of one instead, and
+    seeded as by PerSample. Kornia's augmentations get the whole batch, and a seed that is made from the loader's.
     """
 
     fills_memory = False
@@ -28,17 +29,19 @@ class ModuleWrapper(Stage):
         self.module = module
 
     def bind(self, state: State, column: Column) -> Step:
-        require_tensor(state)
-        module, check_input = self.module, checks.input_check(self.module)
+        module = self.module
+        if checks.draws_once_a_call(module):
+            return per_sample_step(self, module, state, column, keeps_batch_axis=True)
+        check_input = checks.input_check(module, state)
+        seeded = seeded_caller(self, module, column) if checks.is_kornia_augmentation(module) else None
 
         def call(batch: Any, context: Context) -> Any:
-            check_input(batch, context.host.warn)
+            check_input(batch)
             with running_user_code(context, {}):
-                result = module(batch)
+                result = seeded([batch], [int(context.draws.bits()[0])])[0] if seeded else module(batch)
             if result is None:
                 raise PipelineError("it returned None. Return the batch")
             return result
 
         output = replace(state, jit_mode=False, is_guess=True)
-        warning, hidden = checks.about_randomness(module), checks.about_motion(self, module)
-        return BatchStep(output, call, runs_user_code=True, warning=warning, hides_motion=hidden)
+        return BatchStep(output, call, runs_user_code=True, hides_motion=checks.hidden_motion(self, module))

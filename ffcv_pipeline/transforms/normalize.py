@@ -17,6 +17,7 @@ from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import is_tensor
 from ..pipeline.steps import BatchStep, KernelStep, Step
+from .callables.checks import refuse_unit_pixels
 
 __all__ = ["NormalizeImage"]
 
@@ -58,7 +59,11 @@ class NormalizeImage(Stage):
         if not state.is_guess:
             _channel_axis(state.shape, len(mean), prefers_first)
 
+        unchecked = [mean]
+
         def apply(batch: torch.Tensor, context: Context) -> torch.Tensor:
+            if unchecked:  # On a GPU, reading floating-point pixels waits, so only an epoch's first batch is read.
+                refuse_unit_pixels(batch, unchecked.pop())
             return normalize(batch, mean, std, _channel_axis(tuple(batch.shape[1:]), len(mean), prefers_first), dtype)
 
         return BatchStep(replace(state, jit_mode=False, dtype=dtype), apply)

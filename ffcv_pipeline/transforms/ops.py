@@ -14,8 +14,11 @@ from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import is_tensor, require_tensor
 from ..pipeline.steps import BatchStep, Step
+from .callables.checks import is_channels_last
 
 __all__ = ["Convert", "ToDevice", "ToTensor", "ToTorchImage", "View"]
+
+_TRANSPOSED = "the channels already come first. Keep only the first ToTorchImage()"
 
 
 class ToTensor(Stage):
@@ -82,11 +85,17 @@ class ToTorchImage(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_tensor(state)
-        if not state.is_guess and (len(state.shape) != 3 or state.channels_first):
+        if not state.is_guess and state.channels_first:
+            raise PipelineError(_TRANSPOSED)
+        if not state.is_guess and len(state.shape) != 3:
             raise PipelineError(f"it works on images of height x width x channels, but gets shape {tuple(state.shape)}")
         is_view, converts = bool(self.channels_last), self.convert_int16
 
         def permute(batch: torch.Tensor, context: Context) -> torch.Tensor:
+            if state.channels_first and is_channels_last(
+                batch.shape[:0:-1]
+            ):  # A user's stage may have moved them back.
+                raise PipelineError(_TRANSPOSED)
             if converts and batch.dtype == torch.int16:
                 batch = batch.view(torch.float16)
             batch = batch.permute(0, 3, 1, 2)

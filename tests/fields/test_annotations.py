@@ -263,7 +263,12 @@ def test_a_crop_generator_that_does_not_repeat_itself(path, monkeypatch):
 
 @pytest.mark.parametrize(
     "stages",
-    [[T.ImageMixup(1, True)], [T.ImageCutMix()], [Calls(abs)], [T.ToTensor(), T.PerSample(v2.RandomRotation(9))]],
+    [
+        [T.ImageMixup(1, True)],
+        [T.ImageCutMix()],
+        [Calls(abs)],
+        [T.ToTensor(), T.ToTorchImage(), T.PerSample(v2.RandomRotation(9))],
+    ],
     ids=lambda stages: type(stages[-1]).__name__,
 )
 def test_a_stage_that_cannot_be_followed_is_refused_by_name(path, stages):

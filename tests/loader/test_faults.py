@@ -235,7 +235,7 @@ def test_a_pipeline_for_a_missing_field(image_file):
         ([crop(), ToDevice("cpu"), ToTensor()], r"Put ToTensor\(\) before"),
         ([crop(), ToTorchImage()], r"Put ToTensor\(\) before"),
         ([crop(), torch.nn.Identity()], r"Put ToTensor\(\) before"),
-        ([crop(), ToTensor(), ToTorchImage(), ToTorchImage()], "height x width x channels"),
+        ([crop(), ToTensor(), ToTorchImage(), ToTorchImage()], "channels already come first"),
         ([ToTensor(), crop()], "must come first"),
         ([crop(), ToTensor], "it is the class"),
         ([crop(), abs], "neither"),

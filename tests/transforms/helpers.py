@@ -48,3 +48,13 @@ def box_of(mask):
 
 def noise(shape, dtype=np.uint8, low=0):
     return np.random.default_rng(0).integers(low, 256, shape).astype(dtype)
+
+
+def in_any_arrangement(path, stages):
+    """The epoch, after checking that workers, batch size and ranks do not matter, and that the seed does."""
+    whole = epoch(path, stages)
+    assert (epoch(path, stages, batch_size=5, num_workers=3) == whole).all()
+    for rank in range(2):
+        assert (epoch(path, stages, batch_size=4, rank=rank, world_size=2) == whole[rank::2]).all()
+    assert (epoch(path, stages, seed=1) != whole).any()
+    return whole

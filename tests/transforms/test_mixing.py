@@ -7,6 +7,7 @@ from torchvision.transforms import v2
 
 from ffcv_pipeline import transforms as T
 from ffcv_pipeline.errors import PipelineError
+from ffcv_pipeline.transforms.mixup import partners
 from tests.transforms.helpers import array_file, box_of, distance, epoch, noise
 
 
@@ -67,6 +68,19 @@ def test_each_batch_gets_one_kind_of_mix(path, arguments, share):
     assert (is_cut[::2] == is_cut[1::2]).all() and is_cut.mean() == pytest.approx(share, abs=0.08)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16])
+@pytest.mark.parametrize("indices", [[0, 0, 0, 1, 1, 1, 2, 2, 2], [5, 1, 1, 1, 2, 3, 3, 5], [4, 4, 6]])
+def test_a_repeat_is_mixed_with_another_image(path, dtype, indices):
+    images, rows = epoch(path, [T.Convert(dtype), T.ImageMixup(5, False)], [T.LabelMixup(5, False)], indices=indices)
+    own, other, lam = rows.T
+    assert own.tolist() == indices and (own != other).all()
+    assert images.mean(axis=(1, 2, 3), dtype=float) == pytest.approx(30 * (lam * own + (1 - lam) * other), abs=0.51)
+
+
+def test_each_view_of_a_repeated_image_is_some_partner_once():
+    assert sorted(partners(np.repeat([7, 3, 9], 4))) == list(range(12))
+
+
 def test_two_samples_of_one_class_keep_their_whole_weight(path):
     (soft,) = epoch(path, None, [T.LabelMixup(1, False), T.MixupToOneHot(4)], indices=[2, 2, 2])
     assert soft == pytest.approx(np.tile([0, 0, 1, 0], (3, 1)))
@@ -78,6 +92,6 @@ def test_a_label_beyond_num_classes_is_an_error(path):
 
 
 @pytest.mark.parametrize("labels", [T.LabelMixup(0.5, True), T.LabelMixup(1, False), T.LabelCutMix(1, True)])
-def test_halves_that_disagree_are_refused(path, labels):
+def test_image_and_label_stages_that_disagree_are_refused(path, labels):
     with pytest.raises(PipelineError, match="same arguments"):
         epoch(path, [T.ImageMixup(1, True)], [labels])

@@ -1,30 +1,22 @@
-"""SampleStage, PerSample, and torchvision's transforms placed bare."""
+"""SampleStage."""
 
-import random
-import threading
-import warnings
 from dataclasses import replace
 
 import numba
 import numpy as np
 import pytest
-import torch
 from numba.core import event
-from torchvision import transforms as v1
-from torchvision.transforms import v2
 
 from ffcv_pipeline import Loader, profile
 from ffcv_pipeline import transforms as T
 from ffcv_pipeline.errors import PipelineError
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder
 from ffcv_pipeline.pipeline import Compiler, SampleStage
-from tests.support.operations import Calls
 from tests.support.pictures import write_images
-from tests.transforms.helpers import array_file, epoch, noise
+from tests.transforms.helpers import array_file, epoch, in_any_arrangement, noise
 
 PIXELS = noise((24, 9, 11, 3))
 BUILT_IN_FLIP = T.RandomHorizontalFlip()
-AS_IMAGES = [T.ToTensor(), T.ToTorchImage()]
 
 
 @pytest.fixture(scope="module")
@@ -63,16 +55,6 @@ class Noise(SampleStage):
         if source[0, 0, 0] == 77:
             raise KeyError("seventy-seven")
         target[:] = np.random.randint(0, 256, target.shape)
-
-
-def in_any_arrangement(path, stages):
-    """The epoch, after checking that workers, batch size and ranks do not matter, and that the seed does."""
-    whole = epoch(path, stages)
-    assert (epoch(path, stages, batch_size=5, num_workers=3) == whole).all()
-    for rank in range(2):
-        assert (epoch(path, stages, batch_size=4, rank=rank, world_size=2) == whole[rank::2]).all()
-    assert (epoch(path, stages, seed=1) != whole).any()
-    return whole
 
 
 def test_a_flip_written_by_a_user_is_the_built_in_one(path):
@@ -190,89 +172,3 @@ def test_normal_draws(path):
 
     epoch(path, [Looking()])
     assert np.quantile(seen[-1], [0.1587, 0.5, 0.9772]) == pytest.approx([1, 3, 7], abs=0.1)
-
-
-def from_everywhere(image):
-    return image + torch.rand_like(image, dtype=torch.float32) + random.random() + np.random.rand()
-
-
-def kornia_rotation():
-    kornia = pytest.importorskip("kornia")
-    return v2.Compose([v2.ToDtype(torch.float32, scale=True), kornia.augmentation.RandomRotation(30, p=1)])
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: v2.Compose([v2.RandomResizedCrop((9, 11)), v2.ColorJitter(0.5, 0.5), v2.RandAugment()]),
-        lambda: v1.RandomChoice([v1.RandomRotation(90), v1.RandomCrop((9, 11), 3)]),
-        lambda: torch.nn.Sequential(v2.ToDtype(torch.float32), torch.nn.Dropout()),
-        lambda: from_everywhere,
-        kornia_rotation,
-    ],
-    ids=["v2", "v1", "dropout", "python", "kornia"],
-)
-def test_per_sample_is_keyed_and_leaves_the_callers_generators_alone(path, make):
-    stages, states = [*AS_IMAGES, T.PerSample(make())], lambda: (random.getstate(), np.random.get_state()[1].tolist())
-    before, torch_before = states(), torch.get_rng_state()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "The stage")
-        assert in_any_arrangement(path, stages).shape == (24, 3, 9, 11)
-    assert len({image.tobytes() for image in epoch(path, stages, indices=[0] * 24)}) > 12
-    assert states() == before and torch.equal(torch.get_rng_state(), torch_before)
-
-
-def test_the_caller_may_draw_while_per_sample_works(path):
-    def draws():
-        return [(random.random(), np.random.rand(), torch.rand(()).item()) for _ in range(30)]
-
-    def seed():
-        random.seed(0), np.random.seed(0), torch.manual_seed(0)
-
-    loader = Loader(path, 4, indices=[0] * 400, seed=0, pipelines={"image": [*AS_IMAGES, T.PerSample(from_everywhere)]})
-    undisturbed = torch.cat([images for images, _ in loader])
-    abandoned = iter(loader)
-    next(abandoned)
-    loader.set_epoch(0)
-    seed()
-    images, drawn = zip(*((images, draws()) for images, _ in loader), strict=True)
-    seed()
-    assert list(drawn) == [draws() for _ in drawn] and torch.equal(torch.cat(images), undisturbed)
-    abandoned.close()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("ffcv")]
-
-
-@pytest.mark.parametrize(
-    ("function", "message"), [(lambda x: x[: torch.randint(1, 9, ())], "the shapes"), (lambda x: None, "NoneType")]
-)
-def test_per_sample_results_that_make_no_batch(path, function, message):
-    with pytest.raises(PipelineError, match=rf"{message}.*PerSample"):
-        epoch(path, [T.ToTensor(), T.PerSample(function)])
-
-
-NORMALIZE = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-SCALE = v2.ToDtype(torch.float32, scale=True)
-
-
-@pytest.mark.parametrize(
-    ("stages", "message"),
-    [
-        ([*AS_IMAGES, v2.RandomHorizontalFlip()], "PerSample"),
-        ([*AS_IMAGES, v2.GaussianBlur(3)], "PerSample"),
-        ([*AS_IMAGES, torch.nn.Sequential(SCALE, v2.ColorJitter(0.1), v2.RandomErasing())], "PerSample"),
-        ([*AS_IMAGES, T.ModuleWrapper(v1.Compose([v1.RandomCrop(4)]))], "PerSample"),
-        ([T.ToTensor(), v2.CenterCrop(2)], "ToTorchImage"),
-        ([T.ToTensor(), SCALE, T.PerSample(v2.RandomHorizontalFlip())], "ToTorchImage"),
-        ([Calls(np.copy), v2.CenterCrop(2)], "NumPy array"),
-        ([*AS_IMAGES, T.Convert(torch.float32), NORMALIZE], "from 0 to 255"),
-        ([*AS_IMAGES, T.NormalizeImage(128, 60, np.float32), T.PerSample(v2.ColorJitter(0.1))], "cuts off"),
-        ([*AS_IMAGES, v2.Compose([SCALE, v2.RandomHorizontalFlip(1), v2.GaussianBlur(3, 1.0), NORMALIZE])], None),
-        ([T.ToTensor(), SCALE, T.ToTorchImage(), T.PerSample(v2.ColorJitter(0.1)), NORMALIZE], None),
-    ],
-)
-def test_a_transform_that_would_be_silently_wrong_gets_one_warning(path, stages, message):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        loader = Loader(path, 8, pipelines={"image": stages}, recompile=True)
-        assert len([*loader, *loader]) == 6
-    assert [message in str(warning.message) for warning in caught] == [True] * bool(message)

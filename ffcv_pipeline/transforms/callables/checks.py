@@ -1,16 +1,19 @@
-"""Ways in which a transform of torchvision's or Kornia's gives wrong pixels in a pipeline without raising an error.
+"""What is known of torchvision's and Kornia's transforms: which are random, and what input they would get wrong.
 
-They are recognised by their classes' names, so neither library has to be imported. Each message continues a sentence
-that starts with the stage's name.
+They are recognised by their classes' names, so neither library has to be imported. Each error continues the sentence
+"Cannot use this stage: ...".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ...errors import PipelineError
+from ...pipeline import State
 from ...pipeline.geometry import unless_declared_still
+from ...pipeline.state import is_tensor, require_tensor
 
 _TORCHVISION, _KORNIA = "torchvision.transforms", "kornia."
 # Besides those whose names start with "Rand".
@@ -20,92 +23,125 @@ _RANDOM_WITHIN = {"GaussianBlur": "sigma", "JPEG": "quality"}  # Unless both end
 # Their one random choice is whether to act at all.
 _SWITCHES = {"RandomApply", "RandomHorizontalFlip", "RandomVerticalFlip", "RandomGrayscale", "RandomInvert"}
 _SWITCHES |= {"RandomPosterize", "RandomSolarize", "RandomAutocontrast", "RandomEqualize", "RandomAdjustSharpness"}
-_ANY_LAYOUT = {"Compose", "RandomApply", "RandomChoice", "RandomOrder", "Identity", "Lambda", "ToImage", "ToTensor"}
-_ANY_LAYOUT |= {"ToPureTensor", "ToDtype", "ConvertImageDtype", "RandomInvert", "RandomPosterize", "RandomSolarize"}
-_ANY_LAYOUT |= {"GaussianNoise", "Normalize"}  # Normalize raises an error of its own.
-# They take floating-point pixels to lie from 0 to 1, and cut off the rest.
+_CONTAINERS = {"Compose", "RandomApply", "RandomChoice", "RandomOrder", "Identity"}
+_TAKE_ARRAYS = {"ToImage", "ToTensor", "ToPILImage"}
+_ANY_LAYOUT = _CONTAINERS | {"Lambda", "ToImage", "ToTensor", "ToPureTensor", "ToDtype", "ConvertImageDtype"}
+_ANY_LAYOUT |= {"RandomInvert", "RandomPosterize", "RandomSolarize", "GaussianNoise"}
+# They take floating-point pixels to lie from 0 to 1, and clip the rest.
 _UNIT_RANGE = {"AugMix", "AutoAugment", "RandAugment", "TrivialAugmentWide", "ColorJitter", "GaussianNoise"}
 _UNIT_RANGE |= {"RandomPhotometricDistort", "RandomInvert", "RandomPosterize", "RandomSolarize", "RandomAutocontrast"}
-_UNIT_RANGE |= {"RandomEqualize", "RandomAdjustSharpness"}
+_UNIT_RANGE |= {"RandomEqualize", "RandomAdjustSharpness", "ToPILImage"}
 _KORNIA_COLOURS = ("Color", "Brightness", "Contrast", "Saturation", "Hue", "Gamma", "Solarize", "Posterize", "Invert")
-_MAY_RESCALE = {"Lambda", "Normalize", "Denormalize", "LinearTransformation", ""}
+_UNKNOWN_RANGE = {"Lambda", "Denormalize", "LinearTransformation", "ToPILImage", ""}
 _MOVING_POLICIES = {"AugMix", "AutoAugment", "RandAugment", "TrivialAugmentWide"}
 _STILL = ((_ANY_LAYOUT | _UNIT_RANGE) - _MOVING_POLICIES - {"Lambda"}) | set(_RANDOM_WITHIN)
-_STILL |= {"Grayscale", "RandomGrayscale", "RandomChannelPermutation", "RandomErasing", "RGB"}
+_STILL |= {"Grayscale", "RandomGrayscale", "RandomChannelPermutation", "RandomErasing", "RGB", "Normalize"}
 _FAR_ABOVE_ONE = 16  # No picture that was scaled to 1 and normalised reaches this.
+_OVERSHOOT = 0.25  # Bicubic resizing leaves the range by up to this.
+_SCALING = "v2.ToDtype(torch.float32, scale=True)"
 
 
-def about_randomness(transform: object) -> str | None:
-    """For a transform that is called on whole batches."""
-    for part in _parts(transform):
-        if _is_random(part):
-            return (
-                f"is called on whole batches, so {type(part).__name__} draws once for all the samples of a batch, and "
-                "not from the loader's seed. Wrap it in PerSample to draw for each sample."
-            )
-        if _name_in(part, "kornia.augmentation").startswith(("Rand", "Color", "AutoAugment", "TrivialAugment")):
-            return (
-                f"lets {type(part).__name__} draw from torch's global generator, so the loader's seed does not decide "
-                "the batches, and a resumed run differs. Wrap it in PerSample."
-            )
-    return None
+def draws_once_a_call(transform: object) -> bool:
+    """Whether it holds a random transform of torchvision's, which would treat all images of a batch alike."""
+    return any(_is_random(part) for part in _parts(transform))
 
 
-def about_motion(stage: object, transform: object) -> str | None:
+def is_kornia_augmentation(transform: object) -> bool:
+    return any(_name_in(part, "kornia.augmentation") for part in _parts(transform))
+
+
+def hidden_motion(stage: object, transform: object) -> str | None:
     """Why masks, boxes and keypoints cannot follow it, unless it is known or declared to leave pixels in place."""
     is_still = all(_name_in(part, _TORCHVISION) in _STILL for part in _parts(transform))
     return None if is_still else unless_declared_still(transform) and unless_declared_still(stage)
 
 
-def input_check(transform: object) -> Callable[[Any, Callable[[str], None]], None]:
-    """A function of a batch and `warn`, which looks at the first batch that it is given."""
-    pending = [list(_parts(transform))]
+def input_check(transform: object, state: State) -> Callable[[Any], None]:
+    """Refuses now what the `state` shows to be wrong. The function returned checks the first batch that it is given."""
+    parts = [(part, _name_in(part, _TORCHVISION) or _name_in(part, _KORNIA)) for part in _parts(transform)]
+    if not state.is_guess and (state.jit_mode or is_tensor(state)):  # A user's plain function may return either kind.
+        _check_layout(parts, state.shape, is_array=not is_tensor(state))
+    require_tensor(state)
+    is_checked = False
 
-    def check(batch: Any, warn: Callable[[str], None]) -> None:
-        if pending and (message := _about_input(pending.pop(), batch)):
-            warn(message)
+    def check(batch: Any) -> None:
+        nonlocal is_checked
+        if not is_checked and isinstance(batch, np.ndarray | torch.Tensor):
+            is_checked = True
+            _check_layout(parts, batch.shape[1:], isinstance(batch, np.ndarray))
+            if isinstance(batch, torch.Tensor) and batch.numel() and any(_needs_range(*part) for part in parts):
+                _check_range(parts, batch)
 
     return check
 
 
-def _about_input(parts: list[Any], batch: Any) -> str | None:
-    names = [_name_in(part, _TORCHVISION) or _name_in(part, _KORNIA) for part in parts]
-    if not any(names):
-        return None
-    if isinstance(batch, np.ndarray):
-        return "gets a NumPy array, which torchvision passes on unchanged. Put ToTensor() and ToTorchImage() before it."
-    if not isinstance(batch, torch.Tensor):
-        return None
-    for part, name in zip(parts, names, strict=True):
-        if name in ("", "Lambda"):  # From here on, nothing is known of the layout.
-            break
-        if name not in _ANY_LAYOUT and batch.ndim == 4 and batch.shape[3] in (1, 3) and batch.shape[1] not in (1, 3):
-            return (
-                f"gets height x width x channels, which {type(part).__name__} takes for channels x height x width. "
-                "Put ToTorchImage() before it."
+def is_channels_last(shape: Sequence[int]) -> bool:
+    """Whether one sample's shape can only be height x width x channels."""
+    return len(shape) == 3 and shape[2] in (1, 3, 4) and shape[0] not in (1, 3, 4)
+
+
+def refuse_unit_pixels(batch: torch.Tensor, mean: Any) -> None:
+    """For a normalisation whose mean is on the scale of 0 to 255."""
+    if not (batch.is_floating_point() and batch.numel() and float(np.min(mean)) > _FAR_ABOVE_ONE):
+        return
+    if batch.min() > -_OVERSHOOT and batch.max() < 1 + _OVERSHOOT and batch.any():
+        raise PipelineError(
+            "it gets pixels from 0 to 1, but its mean is for pixels from 0 to 255. Divide its mean and std by 255"
+        )
+
+
+def _check_layout(parts: list[tuple[Any, str]], shape: Sequence[int], is_array: bool) -> None:
+    for part, name in parts:
+        if name in ("", "Lambda") or (is_array and name in _TAKE_ARRAYS):  # Nothing is known of the layout after it.
+            return
+        if is_array and name not in _CONTAINERS:
+            needed = "ToTensor() and ToTorchImage()" if is_channels_last(shape) else "ToTensor()"
+            raise PipelineError(
+                f"{type(part).__name__} works on tensors, but gets a NumPy array. Put {needed} before it"
             )
-    for part, name in zip(parts, names, strict=True):
-        if batch.is_floating_point() and batch.numel() and (problem := _about_range(part, name, batch)):
-            return problem
-        if name in _MAY_RESCALE:
-            break
-    return None
+        if name not in _ANY_LAYOUT and is_channels_last(shape):
+            raise PipelineError(
+                f"{type(part).__name__} needs channels x height x width, but gets height x width x channels. Put "
+                "ToTorchImage() before it, and not after it"
+            )
 
 
-def _about_range(part: Any, name: str, batch: torch.Tensor) -> str | None:
-    """On a GPU, reading the pixels makes the loader's thread wait, once an epoch."""
-    if name == "Normalize" and float(torch.as_tensor(part.mean).max()) < 1 and float(batch.max()) > _FAR_ABOVE_ONE:
-        return (
-            "gets pixels from 0 to 255, but Normalize's mean is for pixels from 0 to 1. Convert them with "
-            "v2.ToDtype(torch.float32, scale=True), or use NormalizeImage."
-        )
-    needs_unit = name in _UNIT_RANGE or (_name_in(part, _KORNIA) and any(word in name for word in _KORNIA_COLOURS))
-    if needs_unit and not -0.25 < float(batch.min()) <= float(batch.max()) < 1.25:  # Bicubic resizing overshoots.
-        return (
-            f"gets floating-point pixels outside 0 to 1, which {name} cuts off. Put it before NormalizeImage, and "
-            "convert with v2.ToDtype(torch.float32, scale=True) rather than Convert."
-        )
-    return None
+def _needs_range(part: Any, name: str) -> bool:
+    return name == "Normalize" or _needs_unit_range(part, name)
+
+
+def _needs_unit_range(part: Any, name: str) -> bool:
+    if _name_in(part, _KORNIA):
+        return any(word in name for word in _KORNIA_COLOURS)
+    return name in _UNIT_RANGE and getattr(part, "clip", True)
+
+
+def _check_range(parts: list[tuple[Any, str]], batch: torch.Tensor) -> None:
+    """Takes the lowest and highest value through the conversions. On a GPU, reading them waits, once an epoch."""
+    ends = torch.stack([batch.min(), batch.max()]).cpu()
+    for part, name in parts:
+        low, high = ends.tolist()
+        if name in ("ToDtype", "ConvertImageDtype"):
+            ends = part(ends.view(1, 1, 2)).view(2)
+        elif not ends.is_floating_point():
+            if name in _UNKNOWN_RANGE:
+                return
+        elif name == "Normalize":
+            mean, std = (torch.as_tensor(value).cpu().reshape(-1, 1) for value in (part.mean, part.std))
+            if high > _FAR_ABOVE_ONE and mean.max() < 1 and std.max() <= 1 and (mean.any() or std.min() < 1):
+                raise PipelineError(
+                    f"it gets pixels from 0 to 255, but Normalize's mean is for pixels from 0 to 1. Convert the uint8 "
+                    f"pixels with {_SCALING} instead"
+                )
+            refuse_unit_pixels(ends, mean.numpy())
+            ends = torch.stack(((ends - mean) / std).aminmax())
+        elif _needs_unit_range(part, name) and not -_OVERSHOOT < low <= high < 1 + _OVERSHOOT:
+            raise PipelineError(
+                f"{name} clips floating-point pixels to 0 to 1, but gets {low:.3g} to {high:.3g}. Normalise after it, "
+                f"not before, and if you convert the pixels before it, do so with {_SCALING}"
+            )
+        elif name in _UNKNOWN_RANGE:
+            return
 
 
 def _parts(transform: Any) -> Iterator[Any]:

@@ -1,11 +1,8 @@
-"""Giving code that draws from global generators a seed of its own, while other threads go on using those."""
+"""Giving code that draws from torch's global generator a seed of its own, while other threads go on using that."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -70,30 +67,15 @@ def _positional_types(overload: Any) -> list[str]:
     return [str(argument.type) for argument in _arguments(overload) if not argument.kwarg_only]
 
 
-class PythonGenerators:
-    """`random` and `np.random` have one state for all threads, so they can only be borrowed and given back."""
-
-    def __init__(self) -> None:
-        self.were_used = False
-
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        python, numpy = random.getstate(), np.random.get_state(legacy=False)
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
-
-    @contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        random.seed(seed)
-        np.random.seed(seed >> 32)
-        before = None if self.were_used else self._states()
-        yield
-        self.were_used = self.were_used or self._states() != before
-
-    @staticmethod
-    def _states() -> tuple[Any, ...]:
-        state: Any = np.random.get_state(legacy=False)["state"]
-        return random.getstate(), [np.asarray(part).tobytes() for part in state.values()]
+def call_each(
+    transform: Callable[[Any], Any], inputs: list[Any], seeds: list[int], seed_more: Callable[[int], None] | None = None
+) -> list[Any]:
+    """Each call draws from its own seed. `seed_more` seeds generators other than torch's."""
+    results, generators = [], TorchGenerators()
+    for value, seed in zip(inputs, seeds, strict=True):
+        generators.seed(seed)
+        if seed_more:
+            seed_more(seed)
+        with generators:
+            results.append(transform(value))
+    return results
