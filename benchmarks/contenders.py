@@ -34,7 +34,7 @@ class Library:
 
     def validation(self, path, side=256, **arguments):
         stages = [self.CenterCropRGBImageDecoder((side, side), 224 / 256)]
-        return self.loader(path, stages, order=self.OrderOption.SEQUENTIAL, **arguments)
+        return self.loader(path, stages, **{"order": self.OrderOption.SEQUENTIAL, "drop_last": True} | arguments)
 
 
 class Dali:

@@ -10,6 +10,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import broadcast_object_list, send_to_device
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..errors import ConfigError
 from ..loader import Loader
@@ -33,6 +34,7 @@ def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "Pre
             f"{type(accelerator).__name__} and {type(loader).__name__}. Give anything else to accelerator.prepare."
         )
     rank, ranks = _find_rank(accelerator, loader)
+    may_validate = not loader.drop_last and (loader.spec.ordering.is_sequential or not loader.pad)
     if accelerator.split_batches:
         if loader.batch_size % ranks:
             raise ConfigError(
@@ -43,7 +45,7 @@ def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "Pre
     loader.rank, loader.world_size, loader.distributed, loader.is_gathered = rank, ranks, ranks > 1, True
     [loader.seed] = broadcast_object_list([loader.seed])
     loader.spec.schedule()  # Refuses a global_batch_size that is too small for these ranks.
-    prepared = PreparedLoader(accelerator, loader)
+    prepared = PreparedLoader(accelerator, loader, may_validate)
     accelerator.register_for_checkpointing(prepared)
     return prepared
 
@@ -62,20 +64,25 @@ def _find_rank(accelerator: Accelerator, loader: Loader) -> tuple[int, int]:
 
 
 class PreparedLoader:
-    """What `prepare` makes of a `loader` for an `accelerator`. Other attributes are read and set on that loader."""
+    """What `prepare` makes of a `loader` for an `accelerator`. Other attributes are read and set on that loader.
 
-    def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
+    With `may_validate`, a pass that is left early without an optimizer step is not resumed from a saved state.
+    """
+
+    def __init__(self, accelerator: Accelerator, loader: Loader, may_validate: bool = False) -> None:
         # skip_first_batches builds a torch DataLoader from these. It drops the first of the batch sampler's items,
         # which are functions that load a batch, so the skipped ones are never loaded.
         for_skipping = {
             "dataset": _LazyDataset(),
-            "batch_sampler": _LazyBatchSampler(loader, self._lazy_batches),
+            "batch_sampler": _LazyBatchSampler(loader, self._lazy_batches, self.set_epoch),
             "collate_fn": itemgetter(0),
             "num_workers": 0,
             "prefetch_factor": None,
             "generator": torch.Generator(),  # Or it would draw from torch's own, and change a resumed run's dropout.
         }
-        vars(self).update(for_skipping, loader=loader, _accelerator=accelerator, _finished=None)
+        vars(self).update(
+            for_skipping, loader=loader, _accelerator=accelerator, _finished=None, _may_validate=may_validate
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "loader":
@@ -92,7 +99,7 @@ class PreparedLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch = _Epoch(self._accelerator, self.loader)
+        epoch = _Epoch(self._accelerator, self.loader, self._may_validate)
         self._finished: Mapping[str, Any] | None = None
         try:
             epoch.start()
@@ -122,7 +129,7 @@ class PreparedLoader:
             self.loader.set_epoch(state["epoch"] + 1)
 
     def _lazy_batches(self) -> Iterator[list[Callable[[], Batch]]]:
-        loader, epoch = self.loader, _Epoch(self._accelerator, self.loader)
+        loader, epoch = self.loader, _Epoch(self._accelerator, self.loader, self._may_validate)
         has_moved_on, self._finished = self._finished is not None, None
         loader.set_epoch(loader.next_epoch)
         try:
@@ -144,7 +151,8 @@ def _positions_left(loader: Loader) -> int:
 class _Epoch(DataLoaderStateMixin):
     """One pass over a loader. `accumulate` and `gather_for_metrics` read its `end_of_dataloader` and `remainder`."""
 
-    def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
+    def __init__(self, accelerator: Accelerator, loader: Loader, may_validate: bool) -> None:
+        self._is_validation = may_validate  # Until an optimizer steps during the pass.
         self.gradient_state, self._loader = accelerator.gradient_state, loader
         self._device = accelerator.device if accelerator.device_placement else None
         self._non_blocking = accelerator.non_blocking
@@ -153,6 +161,8 @@ class _Epoch(DataLoaderStateMixin):
     def start(self) -> None:
         schedule, positions = self._loader.spec.schedule(), _positions_left(self._loader)
         self.batches, self.batches_left = iter(self._loader), schedule.count(positions)
+        self._position = self._loader.cursor.reached
+        self._hook = register_optimizer_step_post_hook(self._note_step) if self._is_validation else None
         self.begin()
         self.remainder = schedule.count_before_padding(positions)
 
@@ -166,10 +176,11 @@ class _Epoch(DataLoaderStateMixin):
         """The first call says where in the epoch to start, whatever position was loaded. The others follow it."""
         if self.batches is None:
             schedule = self._loader.spec.schedule()
-            steps, micro_batches = divmod(number, schedule.micro_batches)
-            self._loader.cursor.seek(self._loader.next_epoch, steps * schedule.step_size)
+            step, micro_batch = divmod(number, schedule.micro_batches)
+            epoch = self._loader.next_epoch
+            self._loader.cursor.seek(epoch, schedule.step_start(self._loader.spec.count_positions(epoch), step))
             self.start()
-            for _ in range(micro_batches):
+            for _ in range(micro_batch):
                 self.take()
         return self.take()
 
@@ -181,6 +192,14 @@ class _Epoch(DataLoaderStateMixin):
         if self.batches is not None:
             self.batches.close()
             self.end()
+            if self._hook:
+                self._hook.remove()
+            # The next pass will start from the top, so it must do so in a resumed run too.
+            if self._is_validation and self._loader.cursor.reached is self._position:
+                self._loader.set_epoch(self._loader.next_epoch)
+
+    def _note_step(self, *_: Any) -> None:
+        self._is_validation = False
 
 
 class _LazyDataset:
@@ -196,6 +215,7 @@ class _LazyBatchSampler:
 
     loader: Loader
     items: Callable[[], Iterator[list[Callable[[], Batch]]]]
+    set_epoch: Callable[[int], None]  # transformers' Trainer calls this on what skip_first_batches returns.
 
     def __len__(self) -> int:
         return len(self.loader)

@@ -26,6 +26,7 @@ class Position:
     epoch: int = 0
     position: int = 0
     identity: dict[str, Any] | None = None
+    skip: int = 0  # Micro-batches to leave out of the first step. It is not saved, since it depends on the ranks.
 
     def advance(self, position: int | None) -> None:
         """None is the start of the next epoch."""
@@ -61,7 +62,7 @@ class Cursor:
         """A position for the next epoch to advance. Give it to `begin` once that epoch has started."""
         if self.upcoming.identity:
             _require_same(self.upcoming.identity, identity, self.upcoming.epoch)
-        return Position(self.upcoming.epoch, self.upcoming.position, identity)
+        return Position(self.upcoming.epoch, self.upcoming.position, identity, self.upcoming.skip)
 
     def begin(self, position: Position) -> None:
         self.reached, self.upcoming = position, Position(position.epoch + 1)
@@ -71,13 +72,13 @@ class Cursor:
             self.upcoming, self.loaded = Position(epoch), None
         self.reached = self.upcoming
 
-    def seek(self, epoch: int, position: int | None = None) -> None:
+    def seek(self, epoch: int, position: int | None = None, skip: int = 0) -> None:
         """Also moves an iterator that has given no batch. `position` defaults to one loaded for this epoch, or 0."""
         if self.loaded is None or self.loaded.epoch != epoch:
             self.loaded = None
         elif position is not None:
-            self.loaded = Position(epoch, position, self.loaded.identity)
-        self.upcoming = self.reached = self.loaded or Position(epoch, position or 0)
+            self.loaded = Position(epoch, position, self.loaded.identity, skip)
+        self.upcoming = self.reached = self.loaded or Position(epoch, position or 0, None, skip)
         if restart := self.on_seek and self.on_seek():
             restart()
 

@@ -19,6 +19,7 @@ from ..reader import Reader
 from ..transforms import ModuleWrapper, NormalizeImage, RandomCrop, ToDevice, ToTensor, ToTorchImage
 from ..transforms.crop import window_of
 
+EXAMPLE_HEADING = "A pipeline that works:"
 _IMAGE_EXAMPLE = (
     "[RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip(), ToTensor(), ToDevice(device), "
     "ToTorchImage(), NormalizeImage(mean, std, np.float32)]"
@@ -135,11 +136,19 @@ class Graph:
         return {name: Pipeline(stage for output, stage in stages if output == name) for name in names}
 
     def example(self, field_name: str) -> str:
-        handler = self._reader.handlers[field_name]
-        ending = ", ToTensor(), ToDevice(device)" * getattr(handler, "yields_tensors", True)
-        general = f"[{handler.get_decoder_class().__name__}(){ending}]"
-        stages = _IMAGE_EXAMPLE if isinstance(handler, RGBImageField) else general
-        return f"A pipeline that works:\n    pipelines={{{field_name!r}: {stages}}}"
+        """An annotation's comes with its image's, which it must be able to follow. Empty if it was just refused."""
+        handler, image = self._reader.handlers[field_name], image_of(self._reader, field_name)
+        decoder, spec = handler.get_decoder_class(), self._specs.get(field_name)
+        ending = ", ToTensor(), ToDevice(device)" if getattr(handler, "yields_tensors", True) else ""
+        shown = {field_name: f"[{decoder.__name__}(){ending}]"}
+        if image or isinstance(handler, RGBImageField):
+            shown = {image: _IMAGE_EXAMPLE, **shown} if image else {field_name: _IMAGE_EXAMPLE}
+        elif spec and ending and (spec.decoder is None or type(spec.decoder) is decoder):
+            given = [type(stage) for stage in spec.transforms if type(stage) is not decoder]
+            if given in ([], [ToTensor], [ToTensor, ToDevice]):
+                return ""
+        entries = ", ".join(f"{name!r}: {stages}" for name, stages in shown.items())
+        return f"{EXAMPLE_HEADING}\n    pipelines={{{entries}}}"
 
     def _as_spec(self, name: str, given: Any) -> PipelineSpec:
         if not isinstance(given, PipelineSpec):

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from ..fields import Field
 from ..pipeline.adapter import GeneratedCode
 from ..pipeline.arguments import refuse, whole_number
 from ..reader import Reader
+from ..traversal_order import Sequential
 from . import ranks
 from .cursor import Cursor, Position, Sampler
 from .engine.epoch import Batches, Stats, run_epoch
@@ -74,7 +74,7 @@ class Loader(Sampling):
         *,
         rank: int | None = None,
         world_size: int | None = None,
-        pad: bool = True,
+        pad: bool | None = None,
         global_batch_size: int | None = None,
         weights: Sequence[float] | np.ndarray | None = None,
         with_indices: bool = False,
@@ -97,7 +97,6 @@ class Loader(Sampling):
             self.num_workers = int(num_workers)
         elif not self._finds_ranks:
             self.num_workers = ranks.share_of_cores(1)
-        self.pad, self.drop_last = pad, pad if drop_last is None else drop_last
         self.global_batch_size, self.with_indices, self.recompile = global_batch_size, with_indices, recompile
         self.with_names, self.skip_bad = with_names, skip_bad
         self.os_cache = _default_os_cache() if os_cache is None else os_cache
@@ -111,6 +110,9 @@ class Loader(Sampling):
         self._decode_on = decode_on
 
         self._init_order(order, order_kwargs, indices, weights)
+        is_sequential = self._order_class is Sequential and weights is None
+        self.pad = not is_sequential if pad is None else pad
+        self.drop_last = self.pad and not is_sequential if drop_last is None else drop_last
         self._graph = Graph(self.reader, {} if pipelines is None else pipelines)
         self.cursor, self.stats, self.is_gathered = Cursor(), Stats(), False
 
@@ -155,7 +157,7 @@ class Loader(Sampling):
     @default_property
     def num_workers(self) -> int:
         """The number of threads that decode."""
-        return ranks.share_of_cores(self.world_size)
+        return ranks.share_of_cores(max(self.world_size, ranks.in_group()[1]))
 
     @default_property
     def sampler(self) -> Sampler:
@@ -224,7 +226,7 @@ class Loader(Sampling):
         filtered.cursor, filtered.stats = Cursor(), Stats()
         filtered._order = copy.copy(self._order) if self._order_was_assigned else None
         filtered._update_order(loader=filtered)
-        filtered.indices = self.indices[passes]
+        filtered.indices, filtered._has_given_indices = self.indices[passes], self._has_given_indices
         return filtered
 
     def replace_stage(self, old: object, new: object) -> None:
@@ -235,7 +237,7 @@ class Loader(Sampling):
         """The next epoch or, without moving the cursor, the ids in `order`. :meta private:"""
         spec = self.spec
         if order is None:
-            self._check_sharding()
+            self._check_sharding(spec.ordering)
             position = self.cursor.next_start(spec.identity())
         else:
             ids = sample_ids("order", order, self.reader.dataset)
@@ -266,15 +268,3 @@ class Loader(Sampling):
         epoch = whole_number("Loader", "epoch", epoch)
         if not any(hook(self, epoch) for hook in hooks.on_set_epoch):
             self.cursor.seek(epoch)
-
-    def _check_sharding(self) -> None:
-        """At an epoch's start and not at construction, since a framework may yet shard the loader."""
-        was_chosen = self._finds_ranks or "distributed" in vars(self) or self.world_size > 1
-        if not was_chosen and (count := ranks.in_group()[1]) > 1:
-            self.distributed = False  # One warning is enough.
-            warnings.warn(
-                f"This process is one of {count} ranks, but its Loader was not given distributed=, so every rank loads "
-                'the whole dataset, and with one seed the same batches. Give distributed="auto" to share it out (with '
-                "Accelerate, use ffcv_pipeline.integrations.accelerate.prepare), or distributed=False to allow it.",
-                stacklevel=5,
-            )

@@ -57,6 +57,11 @@ class Ordering(ABC):
     def name(self) -> str:
         return self.kind.__name__
 
+    @property
+    def is_sequential(self) -> bool:
+        """Whether every epoch is `indices` as they stand."""
+        return self.kind is Sequential and self.weights is None
+
     def digest(self) -> str:
         samples = xxhash.xxh3_64(self.indices.data)
         if self.weights is not None:

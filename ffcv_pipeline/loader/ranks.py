@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .._utils import hooks
 from .._utils.machine import usable_cores
 from ..errors import ConfigError
 from ..pipeline.arguments import whole_number
@@ -21,6 +22,12 @@ def in_group() -> tuple[int, int]:
     return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if has_group() else (0, 1)
 
 
+def data_parallel() -> tuple[int, int]:
+    """As `in_group`, but processes that a framework gives the same batches count as one rank."""
+    found = (find() for find in hooks.find_ranks) if has_group() else ()
+    return next(filter(None, found), None) or in_group()
+
+
 def rank_and_world_size(rank: Any, world_size: Any) -> tuple[int, int]:
     if rank is None or world_size is None:
         if not has_group():
@@ -28,8 +35,8 @@ def rank_and_world_size(rank: Any, world_size: Any) -> tuple[int, int]:
                 "A distributed Loader must know its rank. Call torch.distributed.init_process_group first, or give "
                 'both rank= and world_size=. If the group is made later, as by Lightning, give distributed="auto".'
             )
-        rank = in_group()[0] if rank is None else rank
-        world_size = in_group()[1] if world_size is None else world_size
+        rank = data_parallel()[0] if rank is None else rank
+        world_size = data_parallel()[1] if world_size is None else world_size
     if whole_number("Loader", "rank", rank, 0) >= whole_number("Loader", "world_size", world_size, 1):
         raise ConfigError(f"Loader: rank is {rank}; with world_size={world_size}, give 0 to {world_size - 1}.")
     return int(rank), int(world_size)

@@ -1,6 +1,7 @@
 """The loader's settings that decide which samples a rank loads, and in what order."""
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -50,10 +51,10 @@ class Sampling:
             self.distributed, (self.rank, self.world_size) = True, ranks.rank_and_world_size(rank, world_size)
         elif distributed is not None and not distributed:
             self.distributed = False
-        # Ranks need the same seed, and do not talk to each other.
-        self.has_random_seed = seed is None and not (distributed or is_given)
-        default = _random_seed() if self.has_random_seed else 0
-        self._seed = whole_number("Loader", "seed", default if seed is None else seed)
+        self.has_default_seed = seed is None
+        if seed is None:  # Ranks need the same, and do not talk to each other.
+            seed = 0 if distributed or is_given else _random_seed()
+        self._seed = whole_number("Loader", "seed", seed)
 
     def _init_order(self, order: Any, order_kwargs: Mapping[str, Any] | None, indices: Any, weights: Any) -> None:
         self._order_class, self._order_kwargs = order_class(order), dict(order_kwargs or {})
@@ -69,12 +70,12 @@ class Sampling:
     @default_property
     def rank(self) -> int:
         """This loader's place among the ranks, from 0."""
-        return ranks.in_group()[0] if self._finds_ranks else 0
+        return ranks.data_parallel()[0] if self._finds_ranks else 0
 
     @default_property
     def world_size(self) -> int:
         """The number of ranks that share each epoch."""
-        return ranks.in_group()[1] if self._finds_ranks else 1
+        return ranks.data_parallel()[1] if self._finds_ranks else 1
 
     @property
     def seed(self) -> int:
@@ -83,7 +84,7 @@ class Sampling:
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self._seed, self.has_random_seed = whole_number("Loader", "seed", seed), False
+        self._seed, self.has_default_seed = whole_number("Loader", "seed", seed), False
         self._update_order(seed=self._seed)
 
     @property
@@ -96,6 +97,7 @@ class Sampling:
         self._indices = (
             np.arange(len(self.reader)) if given is None else sample_ids("indices", given, self.reader.dataset)
         )
+        self._has_given_indices = given is not None
         self._update_order(indices=self._indices)
 
     @property
@@ -121,6 +123,22 @@ class Sampling:
     def traversal_order(self, order: TraversalOrder) -> None:
         self._ordering_of(order)  # Refuses an order that does not go with the other settings.
         self._order, self._order_class, self._order_was_assigned = order, type(order), True
+
+    def _check_sharding(self, ordering: Ordering) -> None:
+        """At an epoch's start and not at construction, since a framework may yet shard the loader."""
+        was_chosen = self._finds_ranks or "distributed" in vars(self) or self.world_size > 1
+        if was_chosen or (count := ranks.data_parallel()[1]) == 1:
+            return
+        situation = f"This process is one of {count} ranks, but its Loader was not given distributed="
+        choices = (
+            'Give distributed="auto" to share the samples among the ranks (with Accelerate, use '
+            "ffcv_pipeline.integrations.accelerate.prepare), or distributed=False to load them all on each rank."
+        )
+        has_indices = self._has_given_indices or not np.array_equal(ordering.indices, self.indices)
+        if ordering.is_shared and not ordering.is_sequential and not has_indices:
+            raise ConfigError(f"{situation}, so all ranks would train on the same samples. {choices}")
+        self.distributed = False  # One warning is enough.
+        warnings.warn(f"{situation}, so it loads all of its indices on each rank. {choices}", stacklevel=6)
 
     def _update_order(self, **changed: Any) -> None:
         """A user's class is built again instead, since it may have derived anything from the indices or the seed."""

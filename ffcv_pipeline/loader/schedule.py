@@ -37,13 +37,19 @@ class Schedule:
 
     def count(self, samples: int) -> int:
         steps, tail = divmod(samples, self.step_size)
-        return steps * self.micro_batches + (0 if self.drop_last else len(self._parts(0, tail)))
+        last = [] if self.drop_last else self._parts(self.step_start(samples, steps), samples, is_last=True)
+        return steps * self.micro_batches + (len(last) if tail else 0)
+
+    def step_start(self, samples: int, step: int) -> int:
+        """The first position of a step. Past the last step it is `samples`."""
+        is_last = step == samples // self.step_size
+        return min(step * self.step_size - is_last * self._postponed(samples), samples)
 
     def count_before_padding(self, samples: int) -> int:
         """How many samples of all ranks' last batches are not padding, or 0 if there is no padding."""
         tail = samples % self.step_size
         padding = -tail % self.world_size if self.pad and not self.drop_last else 0
-        return len(self._parts(0, tail)[-1]) * self.world_size - padding if padding else 0
+        return len(self._parts(0, tail, is_last=True)[-1]) * self.world_size - padding if padding else 0
 
     def warn_if_empty(self, samples: int) -> None:
         if self.drop_last and samples < self.step_size:
@@ -55,20 +61,31 @@ class Schedule:
             )
 
     def batches(self, order: np.ndarray, start: int) -> Iterator[Batch]:
-        for first in range(start, len(order), self.step_size):
-            end = min(first + self.step_size, len(order))
-            if self.drop_last and end - first < self.step_size:
-                return
-            parts = self._parts(first, end)
+        samples = max(len(order) - start, 0)
+        whole_steps, tail = divmod(samples, self.step_size)
+        for step in range(whole_steps + bool(tail and not self.drop_last)):
+            first, end = (start + self.step_start(samples, number) for number in (step, step + 1))
+            parts = self._parts(first, end, is_last=step == whole_steps)
             for positions in parts:
                 yield Batch(order[positions % len(order)], positions, end if positions is parts[-1] else first)
 
-    def _parts(self, first: int, end: int) -> list[np.ndarray]:
-        padding = (first - end) % self.world_size if self.pad and end - first < self.step_size else 0
-        end += padding
-        share = np.arange(first + self.rank, end, self.world_size)
+    def _postponed(self, samples: int) -> int:
+        """How many positions the last whole step leaves to the short one, so that all ranks get as many batches."""
+        steps, tail = divmod(samples, self.step_size)
+        missing, enough = -tail % self.world_size, self.micro_batches * self.world_size
+        is_uneven = not (self.pad or self.drop_last) and tail < enough
+        return missing if is_uneven and steps and self.step_size - missing >= enough else 0
+
+    def _parts(self, first: int, end: int, is_last: bool) -> list[np.ndarray]:
+        """This rank's batches of a step. `is_last` is for the short step at an epoch's end."""
+        padding = (first - end) % self.world_size if self.pad and is_last else 0
+        end, offset = end + padding, self.rank
+        if is_last and not self.pad and self.step_size % self.world_size == (end - first) % self.world_size == 0:
+            offset = (self.rank - first) % self.world_size  # A postponed position stays with its rank.
+        share = np.arange(first + offset, end, self.world_size)
         parts = np.array_split(share, self.micro_batches) if self.micro_batches > 1 else [share]
         parts = [part for part in parts if len(part)]
-        if self.contiguous in ("all", padding and "padded") and (end - first) % self.world_size == 0:
-            return [part[0] - self.rank + self.rank * len(part) + np.arange(len(part)) for part in parts]
+        is_contiguous = self.contiguous == "all" or (self.contiguous == "padded" and padding > 0)
+        if is_contiguous and (end - first) % self.world_size == 0:
+            return [part[0] - offset + self.rank * len(part) + np.arange(len(part)) for part in parts]
         return parts

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from ..cuda import default_device
-from ..errors import ConfigError, DatasetError
-from ..fields import BytesField, FloatField, IntField, RGBImageField
+from ..errors import ConfigError, DatasetError, PipelineError
+from ..fields import IntField, RGBImageField
 from ..fields.decoders import (
     CenterCropRGBImageDecoder,
     IntDecoder,
@@ -21,7 +21,8 @@ from ..fields.decoders import (
     ResizedCropRGBImageDecoder,
 )
 from ..loader import Loader, OrderOption
-from ..pipeline import Operation, PipelineSpec, arguments
+from ..loader.graph import EXAMPLE_HEADING
+from ..pipeline import Operation, arguments
 from ..pipeline.dtypes import as_torch
 from ..reader import Reader
 from ..transforms import (
@@ -30,11 +31,12 @@ from ..transforms import (
     MixupToOneHot,
     NormalizeImage,
     RandomHorizontalFlip,
-    Squeeze,
     ToDevice,
     ToTensor,
     ToTorchImage,
 )
+from .outputs import ordered_outputs, plain_pipeline
+from .user_transforms import with_ending
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406]) * 255
 IMAGENET_STD = np.array([0.229, 0.224, 0.225]) * 255
@@ -79,10 +81,10 @@ def imagenet_loader(
     num_classes: int | None = None,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
-    scale: Sequence[float] = (0.08, 1.0),
-    ratio: Sequence[float] = (0.75, 4 / 3),
-    flip: bool = True,
-    crop_ratio: float = 224 / 256,
+    scale: Sequence[float] | None = None,
+    ratio: Sequence[float] | None = None,
+    flip: bool | None = None,
+    crop_ratio: float | None = None,
     image_field: str = "image",
     label_field: str | None = "label",
     extra_fields: Sequence[str] = (),
@@ -90,7 +92,8 @@ def imagenet_loader(
 ) -> ImageNetLoader:
     """Yields normalised channels-last images, then their labels, then any `extra_fields`.
 
-    The file's other fields are left out. A field of single numbers gives a batch of shape (batch,).
+    The file's other fields are left out. A field of single numbers gives a batch of shape (batch,). An argument
+    that would have no effect, such as `crop_ratio` for training, is refused.
 
     Args:
         path: The dataset: a file, a URL, a pattern or a list of those.
@@ -98,18 +101,20 @@ def imagenet_loader(
         resolution: The side of the images.
         interpolation: As for the decoders: "area", "bilinear" or "bicubic".
         train: A random resized crop and a flip, in random order, without a last short batch. Otherwise a centre crop
-            of every image, in order.
+            of every image exactly once, in order.
         device: By default this rank's GPU, or the CPU if there is none. With `distributed="auto"` it is found as each
             epoch starts.
         dtype: Of the images, float32 by default.
-        transforms: For training: stages on uint8 arrays, placed after the flip.
+        transforms: For training: stages that are placed after the flip, and get and give uint8 pixels. For
+            torchvision's, start with ToTensor() and ToTorchImage().
         mixup_alpha, cutmix_alpha: For training: above 0, mix each batch that way, or with both either way with equal
             chances. The labels are then float32 of shape (batch, num_classes).
-        num_classes: By default the number of the file's class names, or else its largest label + 1.
+        num_classes: For mixing. By default the number of the file's class names, or else its largest label + 1.
         mean, std: On the scale of 0 to 255: one number, or one for each channel. ImageNet's by default.
         scale, ratio: For training: the bounds of the crop's share of the image's area, and of its width over height.
-        flip: For training: whether to mirror half of the images.
-        crop_ratio: For validation: the crop's side over the image's shorter side.
+            By default (0.08, 1) and (3/4, 4/3).
+        flip: For training: whether to mirror half of the images, as it does by default.
+        crop_ratio: For validation: the crop's side over the image's shorter side, by default 224/256.
         image_field: The name of the images' field.
         label_field: The name of the labels' field, which may hold arrays. None is for data without labels.
         extra_fields: The names of other fields to pass on, in this order.
@@ -121,34 +126,38 @@ def imagenet_loader(
         raise ConfigError(f"imagenet_loader: transforms is {transforms!r:.80}; give a list, such as [RandAugment()].")
     mixer = ImageMixupOrCutMix(mixup_alpha, cutmix_alpha)
     is_mixed = mixup_alpha > 0 or cutmix_alpha > 0
-    if not train and (transforms or is_mixed):
-        raise ConfigError(
-            "imagenet_loader: transforms, mixup_alpha and cutmix_alpha are for training. Leave them out with "
-            "train=False, or build the pipelines with Loader."
-        )
-    if not isinstance(flip, int | np.bool_) or flip not in (0, 1):
+    if flip is not None and (not isinstance(flip, int | np.bool_) or flip not in (0, 1)):
         raise arguments.refuse("imagenet_loader", "flip", flip, "True or False")
-    if not arguments.number("imagenet_loader", "crop_ratio", crop_ratio, 0, 1) > 0:
+    if crop_ratio is not None and not arguments.number("imagenet_loader", "crop_ratio", crop_ratio, 0, 1) > 0:
         raise arguments.refuse("imagenet_loader", "crop_ratio", crop_ratio, "a number above 0, such as 224 / 256")
+    if train:
+        _refuse_unused({"crop_ratio": crop_ratio is not None}, "it is for train=False, and `scale` sizes this crop")
+    else:
+        given = {"transforms": bool(transforms), "mixup_alpha": mixup_alpha > 0, "cutmix_alpha": cutmix_alpha > 0}
+        given |= {"scale": scale is not None, "ratio": ratio is not None, "flip": bool(flip)}
+        _refuse_unused(given, "that is for training, and train=False only takes a centre crop")
+    _refuse_unused({"num_classes": num_classes is not None and not is_mixed}, "only mixed labels need it")
     if device is None:
         device = "auto" if loader_arguments.get("distributed") == "auto" else default_device()
     size = (resolution, resolution)
-    decoder: ResizedCropRGBImageDecoder
     images: list[Operation]
     defaults: dict[str, Any]
     if train:
-        decoder = RandomResizedCropRGBImageDecoder(size, scale, ratio, interpolation=interpolation)
-        images, defaults = [decoder, RandomHorizontalFlip()] if flip else [decoder], {"order": OrderOption.RANDOM}
+        bounds: dict[str, Any] = {name: one for name, one in (("scale", scale), ("ratio", ratio)) if one is not None}
+        images = [RandomResizedCropRGBImageDecoder(size, **bounds, interpolation=interpolation)]
+        if flip is None or flip:
+            images.append(RandomHorizontalFlip())
+        defaults = {"order": OrderOption.RANDOM}
     else:
-        decoder = CenterCropRGBImageDecoder(size, crop_ratio, interpolation=interpolation)
-        images, defaults = [decoder], {"drop_last": False}
+        images = [CenterCropRGBImageDecoder(size, crop_ratio or 224 / 256, interpolation=interpolation)]
+        defaults = {"drop_last": False, "pad": False}
     cache = {name: loader_arguments.get(name) for name in ("cache_dir", "cache_dir_bytes")}
     reader = Reader(path, loader_arguments.get("custom_fields"), **cache)
     others = {
-        name: _plain_pipeline(reader, name, device)
+        name: plain_pipeline(reader, name, device)
         for name in _other_fields(reader, image_field, label_field, extra_fields)
     }
-    images += transforms
+    images += with_ending(transforms, needs_arrays=is_mixed)
     if is_mixed:
         if label_field is None or not isinstance(reader.handlers[label_field], IntField):
             raise ConfigError(
@@ -160,8 +169,16 @@ def imagenet_loader(
         mixed = LabelMixupOrCutMix(mixup_alpha, cutmix_alpha)
         others[label_field] = [IntDecoder(), mixed, ToTensor(), soft, ToDevice(device)]
     images += [ToTensor(), ToDevice(device), ToTorchImage(), _normalize_stage(mean, std, dtype)]
-    pipelines = _ordered_outputs(reader, {image_field: images, **others})
-    return ImageNetLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
+    pipelines = ordered_outputs(reader, {image_field: images, **others})
+    try:
+        return ImageNetLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
+    except PipelineError as error:  # The example that it ends with is for Loader's `pipelines`, which is refused here.
+        raise type(error)(str(error).partition(EXAMPLE_HEADING)[0].strip()) from None
+
+
+def _refuse_unused(given: dict[str, bool], reason: str) -> None:
+    if names := [name for name, is_given in given.items() if is_given]:
+        raise ConfigError(f"imagenet_loader: {' and '.join(names)} would have no effect: {reason}. Leave that out.")
 
 
 def _normalize_stage(mean: ArrayLike | None, std: ArrayLike | None, dtype: Any) -> NormalizeImage:
@@ -207,29 +224,6 @@ def _other_fields(reader: Reader, image_field: str, label_field: str | None, ext
             f"imagenet_loader: {twice[0]!r} stands twice among image_field, label_field and extra_fields. Name it once."
         )
     return names[1:]
-
-
-def _plain_pipeline(reader: Reader, name: str, device: Any) -> list[Any]:
-    field = reader.handlers[name]
-    if not field.yields_tensors:
-        return []
-    if isinstance(field, IntField | FloatField):
-        return [field.get_decoder_class()(), ToTensor(), Squeeze(), ToDevice(device)]
-    if isinstance(field, BytesField):  # Bytes and JSON are unpacked on the host.
-        return [ToTensor()]
-    return [ToTensor(), ToDevice(device)]
-
-
-def _ordered_outputs(reader: Reader, outputs: dict[str, list[Any]]) -> dict[str, Any]:
-    """A batch follows the file's order of fields, so fields that are wanted in another order become extra outputs."""
-    pipelines: dict[str, Any] = dict.fromkeys(reader.field_names)
-    to_come = iter(reader.field_names)
-    for name, stages in outputs.items():
-        if name in to_come:  # This uses up the names as far as that one, or else all of them.
-            pipelines[name] = stages
-        else:
-            pipelines[f"{name} after the image"] = PipelineSpec(name, transforms=stages)
-    return pipelines
 
 
 def _count_classes(reader: Reader, label_field: str, num_classes: int | None) -> int:

@@ -1,12 +1,16 @@
 """A Lightning module that writes down the batches that it is given."""
 
 import json
+import sys
+from functools import partial
+from pathlib import Path
 
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import ModelParallelStrategy
 
-from tests.integrations.making import describe
+from tests.integrations.making import describe, load
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
@@ -21,8 +25,9 @@ class Recorder(lightning.LightningModule):
         return self.make_loader()
 
     def training_step(self, batch, number):
-        self.seen.append(describe(batch))
-        return (self.weight - batch[0].mean()).square().sum()
+        is_combined = isinstance(batch, list)
+        self.seen.append(list(map(describe, batch)) if is_combined else describe(batch))
+        return (self.weight - (batch[0] if is_combined else batch)[0].mean()).square().sum()
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
@@ -53,3 +58,14 @@ def checkpoints(folder):
 def batches_before(checkpoint):
     loop = torch.load(checkpoint, weights_only=True)["loops"]["fit_loop"]
     return loop["epoch_loop.batch_progress"]["total"]["processed"]
+
+
+class Sharded(Recorder):
+    def configure_model(self):
+        pass
+
+
+if __name__ == "__main__":  # One of two tensor-parallel processes: FILE FOLDER.
+    strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
+    trainer = lightning.Trainer(**QUIET, strategy=strategy, devices=2, max_epochs=2, enable_checkpointing=False)
+    trainer.fit(Sharded(partial(load, sys.argv[1], seed=None, distributed="auto"), Path(sys.argv[2])))

@@ -36,6 +36,8 @@ def check_loaders_made_before_the_group(path, early, early_own, early_plain):
         assert not caught
         bare_loop(early_plain, 2)
         bare_loop(load(path), 2)
+    with pytest.raises(ConfigError, match="one of 2 ranks"):
+        iter(load(path, indices=None))
     assert [("one of 2 ranks" in str(each.message), Path(each.filename).name) for each in caught] == [
         (True, "making.py")
     ] * 2

@@ -1,7 +1,4 @@
-import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +10,7 @@ import ffcv_pipeline
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.integrations.accelerate import prepare
 from tests.integrations.making import bare_loop, describe, load
+from tests.support.processes import Python
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +93,33 @@ def test_only_padding_is_cut_from_the_gathered_batches(accelerator, image_file, 
     assert (sorted(gathered) if "drop_last" in arguments else gathered) == list(range(samples))
 
 
+@pytest.mark.parametrize("through", ["the batch sampler, as transformers does", "the prepared loader"])
+def test_an_epoch_chosen_after_skipping_is_the_one_that_comes(accelerator, image_file, through):
+    loader = prepare(accelerator, load(image_file))
+    rest = skip_first_batches(loader, 2)
+    (rest.batch_sampler.batch_sampler if "sampler" in through else loader).set_epoch(1)
+    assert bare_loop(rest) + bare_loop(loader) == bare_loop(load(image_file), 3)[5:]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "trains", "remaining"),
+    [({"train": False}, False, 3), ({"train": False}, True, 1), ({}, False, 1)],
+    ids=["validation", "training in order", "shuffled"],
+)
+def test_only_a_validation_pass_that_was_left_early_starts_anew(accelerator, image_file, arguments, trains, remaining):
+    loader, optimizer = prepare(accelerator, load(image_file, **arguments)), torch.optim.SGD([torch.zeros(1)])
+    for number, _ in enumerate(loader):
+        if trains:
+            optimizer.step()
+        if number == 1:
+            within = loader.state_dict()
+            break
+    resumed = prepare(accelerator, load(image_file, **arguments))
+    for state, count in ((loader.state_dict(), remaining), (within, 1)):
+        resumed.load_state_dict(state)
+        assert len(bare_loop(resumed)) == count
+
+
 def test_attributes_are_the_loaders_and_preparing_again_changes_nothing(accelerator, image_file):
     loader = prepare(accelerator, load(image_file))
     loader.resolution = 5
@@ -107,16 +132,11 @@ def test_attributes_are_the_loaders_and_preparing_again_changes_nothing(accelera
 def test_two_ranks(image_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    command = [sys.executable, "-m", "tests.integrations.on_two_ranks", image_file, tmp_path]
-    places = [{"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"} for rank in "01"]
-    ranks = [
-        subprocess.Popen(command, cwd=Path(__file__).parents[2], env=os.environ | meeting | place) for place in places
-    ]
-    try:
-        assert [rank.wait(timeout=300) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    command, root = ("-m", "tests.integrations.on_two_ranks", image_file, tmp_path), Path(__file__).parents[2]
+    places = [meeting | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"} for rank in "01"]
+    with Python(*command, env=places[0], cwd=root) as first, Python(*command, env=places[1], cwd=root) as second:
+        errors = [process.communicate()[1] for process in (first, second)]
+        assert (first.returncode, second.returncode) == (0, 0), errors
 
 
 def test_the_example_learns_and_resumes(run_example):

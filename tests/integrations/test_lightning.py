@@ -1,12 +1,15 @@
 import json
+import socket
 from functools import partial
+from pathlib import Path
 
 import lightning
 import pytest
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 
 from tests.integrations.lightning_runs import QUIET, Recorder, ValidatingRecorder, batches_before, checkpoints
 from tests.integrations.making import bare_loop, describe, load
+from tests.support.processes import Python
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning:lightning")
 
@@ -55,14 +58,99 @@ def test_a_run_that_max_steps_keeps_cutting_short_goes_on_where_it_stopped(image
     assert seen == bare_loop(make(), 4)
 
 
-@pytest.mark.parametrize("run_seed", [None, 11])
-def test_a_loader_without_a_seed_resumes(image_file, tmp_path, monkeypatch, run_seed):
+@pytest.mark.parametrize(("run_seed", "distributed"), [(None, None), (11, None), (11, "auto")])
+def test_a_loader_without_a_seed_resumes(image_file, tmp_path, monkeypatch, run_seed, distributed):
     if run_seed:
         monkeypatch.setenv("PL_GLOBAL_SEED", str(run_seed))  # What seed_everything leaves behind.
-    make = partial(load, image_file, seed=None)
+    make = partial(load, image_file, seed=None, distributed=distributed)
     whole = fit(make, callbacks=checkpoints(tmp_path), max_epochs=2).seen
     assert whole == bare_loop(load(image_file, seed=run_seed or 0), 2)
     assert fit(make, tmp_path / "epoch-step=3.ckpt", max_epochs=2).seen == whole[3:]
+
+
+def test_a_cycled_loader_never_replays_a_pass_and_resumes(image_file, tmp_path):
+    def make():
+        return [load(image_file, indices=range(20)), load(image_file, indices=range(30, 38))]
+
+    whole = fit(make, callbacks=checkpoints(tmp_path), max_epochs=3).seen
+    passes = bare_loop(make()[1], 9)  # Each epoch of five batches starts three passes of two.
+    assert [long for long, _ in whole] == bare_loop(make()[0], 3)
+    assert [short for _, short in whole] == passes[:5] + passes[6:11] + passes[12:17]
+    for name in ("step-step=4", "step-step=5", "epoch-step=5", "step-step=8", "step-step=10"):
+        path = tmp_path / f"{name}.ckpt"
+        assert fit(make, path, max_epochs=3).seen == whole[batches_before(path) :], name
+
+
+@pytest.mark.filterwarnings("ignore:You requested to overfit")
+def test_overfit_batches_repeats_its_batches(image_file):
+    assert fit(partial(load, image_file), max_epochs=3, overfit_batches=2).seen == bare_loop(load(image_file))[:2] * 3
+
+
+class Failing(Recorder):
+    """Raises in one hook, when it has trained on `after` batches."""
+
+    def __init__(self, make_loader, hook, after):
+        super().__init__(make_loader)
+        self.hook, self.after = hook, after
+
+    def fail_in(self, hook):
+        if (hook, len(self.seen)) == (self.hook, self.after):
+            raise MemoryError
+
+    def on_after_batch_transfer(self, batch, number):
+        self.fail_in("transfer")
+        return batch
+
+    def training_step(self, batch, number):
+        self.fail_in("step")
+        return super().training_step(batch, number)
+
+    def on_train_epoch_start(self):
+        self.fail_in("epoch")
+
+    def on_train_batch_end(self, *_):
+        self.fail_in("end")
+
+
+@pytest.mark.parametrize(
+    ("hook", "arguments", "places"),
+    [
+        ("step", {}, range(6)),
+        ("transfer", {}, (3, 4, 5)),
+        ("end", {}, (3, 4)),
+        ("epoch", {}, (3,)),
+        ("step", {"batch_size": 2, "global_batch_size": 4}, (6, 7, 11)),
+    ],
+    ids=str,
+)
+def test_a_checkpoint_from_an_exception_resumes_at_the_failed_batch(image_file, tmp_path, hook, arguments, places):
+    make = partial(load, image_file, **arguments)
+    whole, settings = bare_loop(make(), 3), {"max_epochs": 3, "accumulate_grad_batches": make().micro_batches}
+    for after in places:
+        saver = OnExceptionCheckpoint(tmp_path, str(after))
+        with pytest.raises(MemoryError):
+            lightning.Trainer(**QUIET, **settings, callbacks=[saver]).fit(Failing(make, hook, after))
+        assert fit(make, saver.ckpt_path, **settings).seen == whole[after:], after
+
+
+def test_a_lightning_whose_loop_is_unknown_gets_a_warning(image_file):
+    loader, scope = load(image_file), {"__name__": "lightning.pytorch.loops.rewritten"}
+    exec("def start(loader): loader.sampler.set_epoch(2)", scope)
+    with pytest.warns(UserWarning, match="cannot find the training loop"):
+        scope["start"](loader)
+    assert loader.next_epoch == 2
+
+
+def test_tensor_parallel_ranks_get_the_same_batches_and_the_first_ranks_seed(image_file, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
+    command, root = ("-m", "tests.integrations.lightning_runs", image_file, tmp_path), Path(__file__).parents[2]
+    places = [meeting | {"LOCAL_RANK": rank, "PL_GLOBAL_SEED": f"4{rank}"} for rank in "01"]
+    with Python(*command, env=places[0], cwd=root) as first, Python(*command, env=places[1], cwd=root) as second:
+        errors = [process.communicate()[1] for process in (first, second)]
+        assert (first.returncode, second.returncode) == (0, 0), errors
+    for rank in range(2):
+        assert json.loads((tmp_path / f"{rank}.json").read_text()) == bare_loop(load(image_file, seed=40), 2)
 
 
 def test_a_resolution_set_as_an_epoch_starts_holds_for_that_epoch(image_file):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 import sys
 from collections import Counter
 from itertools import islice
@@ -20,6 +19,7 @@ from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.transforms import Cutout, RandomTranslate
 from tests.loader.making import augmenting, ids, samples
 from tests.support.pictures import write_images
+from tests.support.processes import Python
 
 
 def ranks(path, world_size, batch_size, **arguments):
@@ -81,10 +81,10 @@ def test_set_epoch(image_file):
 
 @pytest.mark.parametrize("order", OrderOption)
 def test_steps_are_the_same_on_any_number_of_ranks(image_file, order):
-    expected = steps([augmenting(image_file, 14, order=order)])
-    assert steps(ranks(image_file, 2, 7, order=order)) == expected
+    expected = steps([augmenting(image_file, 14, order=order, drop_last=True)])
+    assert steps(ranks(image_file, 2, 7, order=order, drop_last=True)) == expected
     for world_size, batch_size in [(1, 4), (3, 2), (4, 100)]:
-        loaders = ranks(image_file, world_size, batch_size, order=order, global_batch_size=14)
+        loaders = ranks(image_file, world_size, batch_size, order=order, global_batch_size=14, drop_last=True)
         assert steps(loaders) == expected
         assert all(len(list(loader)) == len(loader) == 3 * loader.micro_batches for loader in loaders)
         assert max(len(labels) for loader in loaders for _, labels in loader) <= batch_size
@@ -105,11 +105,9 @@ torch.distributed.destroy_process_group()
 
 def test_unseeded_ranks_of_a_process_group_agree_in_silence(image_file, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    commands = [[sys.executable, "-c", IN_A_GROUP, image_file, tmp_path / "meeting", rank] for rank in "01"]
-    processes = [
-        subprocess.Popen(c, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True) for c in commands
-    ]
-    first, second = (json.loads(process.communicate(timeout=400)[0].partition("loading")[2]) for process in processes)
+    command, root = ("-c", IN_A_GROUP, image_file, tmp_path / "meeting"), Path(__file__).parents[2]
+    with Python(*command, 0, cwd=root) as one, Python(*command, 1, cwd=root) as other:
+        first, second = (json.loads(process.communicate()[0].partition("loading")[2]) for process in (one, other))
     assert len(first[0]) == 24 and sorted(first[0] + second[0]) == list(range(48))
     assert first[1] == second[1] == ids(augmenting(image_file))
 
@@ -118,10 +116,10 @@ def test_unseeded_ranks_of_a_process_group_agree_in_silence(image_file, tmp_path
 def test_ranks_share_a_subset(image_file, count, world_size, batch_size):
     subset = list(range(47, 47 - count, -1))
     arguments = {"indices": subset, "order": OrderOption.SEQUENTIAL, "num_workers": 1}
-    for rank, loader in enumerate(ranks(image_file, world_size, batch_size, drop_last=False, **arguments)):
+    for rank, loader in enumerate(ranks(image_file, world_size, batch_size, pad=True, **arguments)):
         assert ids(loader) == [subset[i] for i in DistributedSampler(subset, world_size, rank, shuffle=False)]
         assert len(loader) == len(list(loader))
-    for rank, loader in enumerate(ranks(image_file, world_size, batch_size, pad=False, **arguments)):
+    for rank, loader in enumerate(ranks(image_file, world_size, batch_size, **arguments)):
         assert ids(loader) == subset[rank::world_size]
         assert len(loader) == len(list(loader))
 

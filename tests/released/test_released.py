@@ -23,7 +23,11 @@ TABLES = [
 ]
 CASES = {name: case for table in TABLES for name, case in table.items()}
 SETTINGS = loader_cases.SETTINGS | annotation_cases.SETTINGS
-# Changes to a release's surface under which its programs run as before. README.md gives the reason for each.
+_PAD = [
+    f"/objects/{name}/parameters: the default of pad was True, and is None" for name in ("ImageNetLoader", "Loader")
+]
+_CROPS = {"crop_ratio": 224 / 256, "flip": True, "ratio": (0.75, 4 / 3), "scale": (0.08, 1.0)}
+# Changes to a release's surface. README.md gives the reason for each, and the way back.
 DELIBERATE_CHANGES = {
     "0.1.0": [
         # None acts as False did, unless the new --shard is given.
@@ -32,7 +36,15 @@ DELIBERATE_CHANGES = {
             f"/objects/{name}/parameters: the default of distributed was False, and is None"
             for name in ("ImageNetLoader", "Loader")
         ),
-    ]
+        *_PAD,
+    ],
+    "0.2.0": [
+        *_PAD,
+        *(
+            f"/objects/imagenet_loader/parameters: the default of {name} was {value}, and is None"
+            for name, value in _CROPS.items()
+        ),
+    ],
 }
 
 
@@ -117,7 +129,7 @@ def test_stored_shards_are_one_dataset(files):
 @each_release
 def test_the_public_surface_has_only_grown(files, release):
     now = json.loads(json.dumps(surface.describe(files(release))))
-    assert sorted(surface.breaks(recorded(release, "surface"), now)) == DELIBERATE_CHANGES.get(release.name, [])
+    assert sorted(surface.breaks(recorded(release, "surface"), now)) == sorted(DELIBERATE_CHANGES.get(release.name, []))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import torch
@@ -35,7 +36,8 @@ def run_epoch(
     schedule.warn_if_empty(len(order))
     key = hash_key(spec.seed, position.epoch, None if spec.ordering.is_shared else spec.rank)
     epoch = Epoch(spec, plan, resources, resources.streams.begin_epoch(plan.gpus), key, timer)
-    return Batches(epoch, schedule.batches(order, position.position), schedule.count(len(order)), position, started)
+    batches = islice(schedule.batches(order, position.position), position.skip, None)
+    return Batches(epoch, batches, schedule.count(len(order)), position, started)
 
 
 class _JobQueue:
