@@ -16,9 +16,18 @@ _BYTES_PER_THREAD = 16  # When finished pixels are moved.
 _MOST_GRID_ROWS = 65_535
 
 _SHARED_WITH_THE_CPU = {
-    idct: ("MCU_SIZE", "FRACTION", "ROOT2_MINUS_1", "TWO_MINUS_1_848", "FRACTION_OF_1_082", "FRACTION_OF_2_613"),
+    idct: ("FRACTION", "ROOT2_MINUS_1", "TWO_MINUS_1_848", "FRACTION_OF_1_082", "FRACTION_OF_2_613"),
     bands: ("RED_CR", "GREEN_CB", "GREEN_CR", "BLUE_CB"),
-    packed: ("MCU_BYTES", "SHORT_BITS", "LONG_BITS", "FIRST_LONG_CODE", "TABLE_ENTRIES", "SIZE_SHIFT", "RUN_SHIFT"),
+    packed: (
+        "MCU_SIZE",
+        "MCU_BYTES",
+        "SHORT_BITS",
+        "LONG_BITS",
+        "FIRST_LONG_CODE",
+        "TABLE_ENTRIES",
+        "SIZE_SHIFT",
+        "RUN_SHIFT",
+    ),
 }
 _STRUCTS = {packed.FILTER: "Filter", packed.JOB: "Job"}
 KERNELS = Kernels(

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from .._jit import Span, carve, copy, inline, routine, span_at
+from .._jit import Span, carve, inline
 from .augment.regions import copy_window
-from .decode import STORED_IMAGE, decode_rgb, decode_under, make_filters
-from .resize.bands import carve_band, resize_grey
+from .decode import STORED_IMAGE, Crop, crop_of, decode_jpeg, resize_raw, stored_image
 from .sample import DONE, Image, sample_kernel
 
 # The crop is resized to this size, and the target is a window of that, as in `regions.cut_window`.
@@ -17,7 +16,9 @@ _RED, _GREEN, _BLUE = 19595, 38470, 7471
 
 
 @sample_kernel(STORED_WINDOW)
-def decode_window(source: Image, target: Image, stored: np.record, fill: Span, space: Span) -> int:
+def decode_window(
+    source: Image, target: Image, stored: np.record, fill: Span, space: Span, workspace: np.record
+) -> int:
     """The target has one channel or three. The constants are one row of it in the fill colour."""
     height, width, top = stored.resized_height, stored.resized_width, stored.window_top
     left = width - target.width - stored.window_left if stored.mirror else stored.window_left
@@ -26,20 +27,19 @@ def decode_window(source: Image, target: Image, stored: np.record, fill: Span, s
     if len(space) < 0:
         return len(space)
     resized = target if is_whole else Image(room, height, width, target.channels)
-    image = Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, 3)
-    if target.channels == 3:
-        result = decode_rgb(image, resized, stored, space)
-    elif stored.is_raw:
-        result = _luma_of_raw(image, resized, stored, space)
+    if not stored.is_raw:
+        result = decode_jpeg(stored, resized, space, workspace)
+    elif target.channels == 3:
+        result = resize_raw(stored_image(stored), resized, crop_of(stored), space)
     else:
-        result = _luma_of_jpeg(image, resized, stored, space)
+        result = _luma_of_raw(stored_image(stored), resized, crop_of(stored), space)
     if result == DONE and not is_whole:
         copy_window(resized, target, top, left, stored.padding_mode, fill)
     return result
 
 
 @inline
-def _luma_of_raw(image: Image, target: Image, crop: np.record, space: Span) -> int:
+def _luma_of_raw(image: Image, target: Image, crop: Crop, space: Span) -> int:
     luma, space = carve(space, np.uint8, crop.height * crop.width)
     if len(space) < 0:
         return len(space)
@@ -47,26 +47,5 @@ def _luma_of_raw(image: Image, target: Image, crop: np.record, space: Span) -> i
         row, out = image.data + 3 * ((crop.top + y) * image.width + crop.left), luma + y * crop.width
         for x in range(crop.width):
             out[x] = _RED * row[3 * x] + _GREEN * row[3 * x + 1] + _BLUE * row[3 * x + 2] + (1 << 15) >> 16
-    return _resize_luma(luma, crop.width, target, crop, space)
-
-
-@inline
-def _luma_of_jpeg(jpeg: Image, target: Image, crop: np.record, space: Span) -> int:
-    result, planes, top, left, space = decode_under(jpeg, crop, False, space)
-    if result != DONE:
-        return result
-    return _resize_luma(planes.luma + (top * planes.stride + left), planes.stride, target, crop, space)
-
-
-@routine
-def _resize_luma(corner: Span, stride: int, target: Image, crop: np.record, space: Span) -> int:
-    if crop.height == target.height and crop.width == target.width and not crop.mirror:
-        for y in range(target.height):
-            copy(target.data + y * target.width, corner + y * stride, target.width)
-        return DONE
-    down, across, space = make_filters(crop, 0, 0, target, space)
-    band, space = carve_band(space, crop.width, target.width)
-    if len(space) < 0:
-        return len(space)
-    resize_grey(corner, stride, crop.width, down, across, crop.mirror != 0, band, target)
-    return DONE
+    whole = Crop(np.int64(0), np.int64(0), crop.height, crop.width, crop.interpolation, crop.mirror)
+    return resize_raw(Image(luma, crop.height, crop.width, target.channels), target, whole, space)

@@ -14,8 +14,9 @@ import numpy as np
 
 from ..imaging.opencv import encode_jpeg
 from .jpeg.header import HUFFMAN_TABLES
-from .jpeg.idct import BLOCK_SCALE, MCU_SIZE, ZIGZAG
+from .jpeg.idct import BLOCK_SCALE, ZIGZAG
 
+MCU_SIZE = 16  # The GPU decodes only 4:2:0.
 ALIGNMENT = 64  # Of every piece of a block, as `carve` keeps it.
 
 # A `filters.Filter`, with offsets in place of its spans.

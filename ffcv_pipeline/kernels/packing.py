@@ -13,17 +13,18 @@ import numpy as np
 
 from .._jit import Span, address_of, carve, clear, copy, inline, record_at, routine, span_at, view
 from .._jit.system import call, fetch_add
-from .decode import MIN_JPEG_WIDTH, STORED_IMAGE, mcus_under
+from .decode import STORED_IMAGE
+from .jpeg.codes import are_equal
 from .jpeg.header import COMPONENTS, Header, carve_header, parse_header
-from .jpeg.idct import MCU_SIZE
+from .jpeg.sampling import YUV420, mcus_under
 from .jpeg.segments import SPARE_STARTS, find_segments, has_right_marker
 from .packed import (
     ALIGNMENT,
     BLOCK,
-    CODE_LENGTHS,
     DEFINITION_BYTES,
     DEFINITIONS_AT,
     JOB,
+    MCU_SIZE,
     MOST_COLUMNS,
     MOST_MCUS,
     MOST_PART_BYTES,
@@ -39,7 +40,6 @@ from .sample import DONE, STEP, UNSUPPORTED, WORKSPACE, Image, sample_kernel
 _PACKING_FIELDS = ("out_height", "out_width", "own_address", "claimed", "is_packed")
 PACKED_IMAGE = np.dtype([*STORED_IMAGE.descr, *((name, np.int64) for name in _PACKING_FIELDS)], align=True)
 _STEP_SIZE, _WORKSPACE_SIZE = STEP.itemsize, WORKSPACE.itemsize
-_LONGEST_HEADER = 1024  # Our writer's have 629 bytes.
 
 
 class _Axis(NamedTuple):
@@ -111,25 +111,26 @@ def _decode_here(stored: np.record, pixels: Span, decoder: int, space: Span) -> 
     if len(space) < 0:
         return len(space)
     clear(step_bytes, _STEP_SIZE)
+    clear(workspace_bytes, _WORKSPACE_SIZE)
     step, workspace = record_at(address_of(step_bytes), STEP), record_at(address_of(workspace_bytes), WORKSPACE)
     target, size = step.target, 3 * stored.out_height * stored.out_width
     target.address, target.stride, target.size = address_of(pixels), size, size
     target.height, target.width, target.channels = stored.out_height, stored.out_width, 3
     step.parameters = stored.own_address
-    workspace.address, workspace.size, workspace.reserved = address_of(space), len(space), 0
+    workspace.address, workspace.size = address_of(space), len(space)
     return call(decoder, address_of(step_bytes), 0, address_of(workspace_bytes))
 
 
 @inline
 def _axis(start: int, length: int, image_length: int, outputs: int) -> _Axis:
-    first, after, chroma_length = mcus_under(start, length, image_length)
+    first, after, chroma_length = mcus_under(start, length, image_length, MCU_SIZE)
     return _Axis(start - first * MCU_SIZE, length, outputs, first, after - first, chroma_length)
 
 
 @inline
 def _pack_jpeg(stored: np.record, job: np.record, block: Span, space: Span) -> int:
     """Returns what a kernel does. It claims nothing unless it succeeds."""
-    if stored.is_raw or stored.image_width < MIN_JPEG_WIDTH:
+    if stored.is_raw or stored.orientation > 1:
         return UNSUPPORTED
     rows = _axis(stored.top, stored.height, stored.image_height, stored.out_height)
     columns = _axis(stored.left, stored.width, stored.image_width, stored.out_width)
@@ -139,15 +140,13 @@ def _pack_jpeg(stored: np.record, job: np.record, block: Span, space: Span) -> i
     corner = rows.first_mcu * stride + columns.first_mcu
     after = corner + (rows.mcus - 1) * stride + columns.mcus
     header, space = carve_header(space)
-    head, space = carve(space, np.uint8, min(stored.size, _LONGEST_HEADER))
     starts, space = carve(space, np.int64, after + SPARE_STARTS)
     if len(space) < 0:
         return len(space)
 
     jpeg = span_at(stored.address, np.uint8, stored.size)
-    copy(head, jpeg, len(head))  # What is checked of the header must stay true, and a mapped file can change.
-    scan_start, interval = parse_header(head, stored.image_height, stored.image_width, header)
-    if scan_start == 0 or interval != 1 or not _has_usual_tables(head, header, block + DEFINITIONS_AT):
+    scan_start, interval, sampling = parse_header(jpeg, stored.image_height, stored.image_width, header)
+    if scan_start == 0 or interval != 1 or sampling != YUV420 or not _has_usual_tables(header, block + DEFINITIONS_AT):
         return UNSUPPORTED
     scan, data_size = jpeg + scan_start, READ_AHEAD
     if not find_segments(scan, after, starts):
@@ -167,8 +166,8 @@ def _pack_jpeg(stored: np.record, job: np.record, block: Span, space: Span) -> i
     base = address_of(block) + job.start
     _build_filters(part.down, part.chroma_down, kind, rows)
     _build_filters(part.across, part.chroma_across, kind, columns)
-    copy(part.quantisers, head + header.quantisers[0], 64)
-    copy(part.quantisers + 64, head + header.quantisers[1], 64)
+    copy(part.quantisers, header.tables + header.quantisers[0], 64)
+    copy(part.quantisers + 64, header.tables + header.quantisers[1], 64)
     _copy_mcus(part, base, scan, starts + corner, stride, rows.mcus, columns.mcus)
     _describe(job, part, base)
     job.rows, job.columns, job.mirror, stored.is_packed = rows.mcus, columns.mcus, stored.mirror != 0, True
@@ -176,27 +175,15 @@ def _pack_jpeg(stored: np.record, job: np.record, block: Span, space: Span) -> i
 
 
 @routine
-def _has_usual_tables(jpeg: Span, header: Header, definitions: Span) -> bool:
+def _has_usual_tables(header: Header, definitions: Span) -> bool:
     """The GPU knows only the standard Huffman tables, and one set of quantiser steps for both Cb and Cr."""
     for component in range(COMPONENTS):
         dc = min(component, 1)
         for table, standard in ((header.dc_table[component], dc), (header.ac_table[component], 2 + dc)):
-            given, wanted = jpeg + header.huffman[table], definitions + standard * DEFINITION_BYTES
-            symbols = 0
-            for length in range(CODE_LENGTHS):
-                symbols += wanted[length]
-            # With equal counts, `parse_header` has made sure that as many symbols follow.
-            if not (_equal(given, wanted, CODE_LENGTHS) and _equal(given, wanted, CODE_LENGTHS + symbols)):
+            given, wanted = header.tables + header.huffman[table], definitions + standard * DEFINITION_BYTES
+            if not are_equal(given, wanted, np.int64(DEFINITION_BYTES)):
                 return False
-    return _equal(jpeg + header.quantisers[1], jpeg + header.quantisers[2], 64)
-
-
-@inline
-def _equal(first: Span, second: Span, count: int) -> bool:
-    differences = np.uint8(0)  # A loop of bytes with no way out becomes vector code.
-    for i in range(count):
-        differences = np.uint8(differences | first[i] ^ second[i])
-    return bool(differences == 0)
+    return are_equal(header.tables + header.quantisers[1], header.tables + header.quantisers[2], np.int64(64))
 
 
 @inline

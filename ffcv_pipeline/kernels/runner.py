@@ -52,6 +52,7 @@ def serve(worker_address: int, workspace_address: int, inbox: int, outbox: int) 
 
 @inline
 def _run_sample(program: np.record, worker: np.record, workspace: np.record, workspace_address: int) -> bool:
+    workspace.kept, workspace.can_keep = 0, True
     if workspace.size < program.reserved:
         worker.result = workspace.size - program.reserved
         return False

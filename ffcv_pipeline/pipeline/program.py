@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels import runner
-from ..kernels.sample import STEP, WORKSPACE, SampleKernel
+from ..kernels.sample import CACHE_SIZE, STEP, WORKSPACE, SampleKernel
 
 _CACHE_LINE = 64
 _FIRST_WORKSPACE = 2 << 20
@@ -100,7 +100,8 @@ class Worker:
     def __init__(self, programs: Mapping[int, Program], program: int = runner.STOP) -> None:
         self._programs = programs
         self._record = np.array([(program, runner.NO_SLOT, 0, 0)], runner.WORKER)
-        self._workspace = np.zeros(1, WORKSPACE)
+        self._workspace, self._cache = np.zeros(1, WORKSPACE), np.zeros(CACHE_SIZE + _CACHE_LINE, np.uint8)
+        self._workspace["cache"] = self._cache.ctypes.data + -self._cache.ctypes.data % _CACHE_LINE
         self._recovered: dict[int, object] = {}  # By step, for the sample in hand.
         self._grow(_FIRST_WORKSPACE)
 
@@ -125,7 +126,7 @@ class Worker:
     def _grow(self, size: int) -> None:
         self._memory = np.empty(size + _CACHE_LINE, np.uint8)
         address = self._memory.ctypes.data
-        self._workspace[0] = address + -address % _CACHE_LINE, size, 0
+        self._workspace["address"], self._workspace["size"] = address + -address % _CACHE_LINE, size
 
 
 class Pipe:

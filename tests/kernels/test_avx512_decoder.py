@@ -10,7 +10,7 @@ from tests.kernels.test_safety_and_portability import PORTABLE, python
 # The largest size takes two rounds of jobs.
 FUZZ = """
 from tests.kernels.fuzz_jpeg import SIZES, main
-main(6000, 1, [*SIZES[:3], (100, 115), (270, 290)])
+main(6000, 1, [*SIZES[:3], (100, 115), (270, 290)], ["420"])
 """
 FORCED = f"""
 import numpy as np
@@ -23,8 +23,8 @@ count = np.zeros(1, np.int64)
 address = count.ctypes.data
 
 @routine
-def counting(head, header, scan, starts, columns, mcus, steps, scale, planes, space):
-    result = avx512.decode_with_avx512(head, header, scan, starts, columns, mcus, steps, scale, planes, space)
+def counting(header, scan, starts, columns, mcus, steps, scale, planes, space):
+    result = avx512.decode_with_avx512(header, scan, starts, columns, mcus, steps, scale, planes, space)
     span_at(address, np.int64, 1)[0] += result == DONE
     return result
 

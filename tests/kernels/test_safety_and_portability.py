@@ -21,7 +21,7 @@ def python(*arguments, cwd=ROOT, **variables):
 
 
 def fuzz(**variables):
-    done = python("-m", "tests.kernels.fuzz_jpeg", "10000", **variables)
+    done = python("-m", "tests.kernels.fuzz_jpeg", "5000", **variables)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

@@ -1,71 +1,103 @@
-"""Huffman decoding (F.2.2) of several restart segments at once.
+"""Huffman decoding (F.2.2) of several units at once.
 
 A symbol cannot be looked up before the one ahead of it is known, so one stream leaves most of a core idle. Each lane
-here decodes a segment of its own, and the core overlaps their lookups.
+here decodes a unit of its own, and the core overlaps their lookups.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._jit import Span, carve, inline, routine, view
-from ..simd.bits import big_endian_word, in_register, shift_right, trailing_zeros, unlikely
+from ..._jit import Span, address_of, carve, clear, inline, routine, view
+from ..simd.bits import big_endian_word, in_register, shift_right, top_bits, trailing_zeros, wrapping_add
 from .codes import (
     ADVANCE_AT,
+    BLOCK_STATES,
     LARGEST_VALUE_BITS,
     LEADING_AT,
     LONGEST_CODE,
-    LOOKUPS_PER_REFILL,
-    OFFSET_AT,
-    UNUSED_AT,
+    UNIT_STATES,
+    USED_AT,
     Lookups,
     carve_lookups,
-    long_symbol,
+    decode_symbol,
 )
-from .idct import MCU_COEFFICIENTS
-from .tables import BLOCKS, FINISHED, LAST_COEFFICIENT, States, carve_states
+from .header import Header
+from .idct import DISCARD
+from .sampling import COMPONENT, SLOTS
+from .states import FIRST_MISSING, START, STOPPED, States, carve_states
 
 LANES = 4
-LANE_COEFFICIENTS = MCU_COEFFICIENTS + 16  # With room for the discarded values.
-# A lane's position is checked after each MCU, so its data must be followed by the most that one MCU can read.
-STREAM_PADDING = BLOCKS * 64 * (LONGEST_CODE + LARGEST_VALUE_BITS) // 8 + 8
+# A lane's position is checked after each unit, so its data must be followed by the most that one unit can read.
+STREAM_PADDING = SLOTS * 64 * (LONGEST_CODE + LARGEST_VALUE_BITS) // 8 + 8
+_LANE_COEFFICIENTS = DISCARD + 16
 _Four = tuple[int, int, int, int]
 
 
 class Lanes(NamedTuple):
     states: States
     lookups: Lookups
-    coefficients: Span  # LANE_COEFFICIENTS for each lane, zero before each MCU. DC values arrive as differences.
+    coefficients: Span
     state: Span
-    position: Span  # In bits from the start of `streams`.
-    bad_code: Span  # One flag for all.
-    streams: Span  # Unstuffed data: all the space that is left.
+    position: Span  # The address of the lane's next bit: eight times that of its byte.
 
 
 @inline
-def lanes_in(space: Span) -> Lanes:
+def carve_lanes(space: Span) -> tuple[Lanes, Span]:
     """The layout is fixed, so the inner loop reaches all of it from one register."""
     state, space = carve(space, np.int64, LANES)
     position, space = carve(space, np.int64, LANES)
-    bad_code, space = carve(space, np.int64, 1)
-    coefficients, space = carve(space, np.int32, LANES * LANE_COEFFICIENTS)
+    coefficients, space = carve(space, np.int32, LANES * _LANE_COEFFICIENTS)
     states, space = carve_states(space)
     lookups, space = carve_lookups(space)
-    return Lanes(states, lookups, coefficients, state, position, bad_code, space)
+    return Lanes(states, lookups, coefficients, state, position), space
+
+
+@inline
+def forget_tables(lanes: Lanes) -> None:
+    """Make dirty memory as good as zeroed memory."""
+    lanes.states.built_for[0] = 0
+    clear(lanes.lookups.definitions, len(lanes.lookups.definitions))
+
+
+@inline
+def unit_of(lanes: Lanes, lane: int) -> Span:
+    """A lane's coefficients. They must be zero before each unit. DC values arrive as differences."""
+    return lanes.coefficients + lane * _LANE_COEFFICIENTS
+
+
+@inline
+def bits_at(stream: Span, position: int) -> int:
+    """At least 57 bits of the stream."""
+    return big_endian_word(stream, position >> 3) << (position & 7)
+
+
+@inline
+def _next_bits(stream: Span, position: int) -> int:
+    return big_endian_word(stream, (position >> 3) - address_of(stream)) << (position & 7)  # The addresses cancel.
 
 
 @routine
-def decode_until_one_finishes(space: Span) -> None:
-    """Advance all lanes until one completes an MCU. At least one must not be parked."""
-    lanes = lanes_in(space)
-    states = lanes.state[0], lanes.state[1], lanes.state[2], lanes.state[3]
-    while states[0] | states[1] | states[2] | states[3] < FINISHED:
-        bits = _refill(lanes, 0), _refill(lanes, 1), _refill(lanes, 2), _refill(lanes, 3)
-        for _ in range(in_register(LOOKUPS_PER_REFILL)):  # Unrolled, the loop runs out of registers.
-            bits, states = _advance_all(lanes, bits, states)
+def decode_until_one_stops(space: Span, stream: Span) -> int:
+    """Advance all lanes until one is in a state from STOPPED on, and return it. At least one must not be parked."""
+    lanes = carve_lanes(space)[0]
+    states, at = (lanes.state[0], lanes.state[1], lanes.state[2], lanes.state[3]), lanes.position
+    while states[0] | states[1] | states[2] | states[3] < STOPPED:
+        bits = _refill(stream, at[0]), _refill(stream, at[1]), _refill(stream, at[2]), _refill(stream, at[3])
+        bits, states = _advance_all(lanes, bits, states)
+        bits, states = _advance_all(lanes, bits, states)
+        bits, states = _advance_all(lanes, bits, states)
         for lane in range(LANES):
             lanes.position[lane] += trailing_zeros(bits[lane])
     lanes.state[0], lanes.state[1], lanes.state[2], lanes.state[3] = states
+    stopped = states[0] & STOPPED | (states[1] & STOPPED) << 1 | (states[2] & STOPPED) << 2 | STOPPED << 3
+    return trailing_zeros(stopped // STOPPED)
+
+
+@inline
+def _refill(stream: Span, position: int) -> int:
+    """At least 56 bits of the stream, then a one that rises as they are used and so counts them."""
+    return in_register(_next_bits(stream, position) | 1)
 
 
 @inline
@@ -77,78 +109,11 @@ def _advance_all(lanes: Lanes, bits: _Four, states: _Four) -> tuple[_Four, _Four
     bits1, state1, value1 = _advance(lanes, 1, bits[1], states[1], entry1)
     bits2, state2, value2 = _advance(lanes, 2, bits[2], states[2], entry2)
     bits3, state3, value3 = _advance(lanes, 3, bits[3], states[3], entry3)
-    _store_coefficient(lanes, 0, state0, value0)
-    _store_coefficient(lanes, 1, state1, value1)
-    _store_coefficient(lanes, 2, state2, value2)
-    _store_coefficient(lanes, 3, state3, value3)
+    _store(lanes, 0, state0, value0)
+    _store(lanes, 1, state1, value1)
+    _store(lanes, 2, state2, value2)
+    _store(lanes, 3, state3, value3)
     return (bits0, bits1, bits2, bits3), (state0, state1, state2, state3)
-
-
-@routine
-def decode_first_lane(space: Span) -> None:
-    """Decode one MCU of a JPEG without markers, which gives the other lanes nothing to do."""
-    lanes = lanes_in(space)
-    state, position = lanes.state[0], lanes.position[0]
-    while state < FINISHED:
-        block = lanes.states.next_state[state]
-        state, position = _decode_while_below(lanes, block + 1, state, block, position)
-        state, position = _decode_while_below(lanes, block + LAST_COEFFICIENT, state, state, position)
-        state, position = _decode_while_below(lanes, block + LAST_COEFFICIENT + 1, state, state, position)
-    lanes.state[0], lanes.position[0] = state, position
-
-
-@inline
-def _decode_while_below(lanes: Lanes, limit: int, reached: int, state: int, position: int) -> tuple[int, int]:
-    """Go on from `state` with the lookup table of `reached`. Returns the new state and position.
-
-    Alone, a lane is as fast as its chain from one lookup to the next. So the table is fixed here, and `fuller`, which
-    is `bits` with more of the stream behind, is loaded two lookups before it is needed.
-    """
-    table = lanes.states.next_lookup[reached]
-    bits = fuller = _bits_at(lanes, position)
-    while state < limit:
-        entry = table + shift_right(bits, table)
-        used, leading = _byte(lanes, entry, 0), _word(lanes, entry, LEADING_AT)
-        advance, value = _byte(lanes, entry, ADVANCE_AT), _value(lanes, entry, fuller)
-        bits, fuller = fuller << (used & 63), _bits_at(lanes, position) << (used & 63)
-        position += used
-        if unlikely(used == 0):
-            value, advance, position = _long_symbol(lanes, leading, position)
-            bits = fuller = _bits_at(lanes, position)
-            leading = 0
-        lanes.coefficients[lanes.states.place[state + 1]] = leading
-        state += advance
-        lanes.coefficients[lanes.states.place[state]] = value
-    return state, position
-
-
-@inline
-def _bits_at(lanes: Lanes, position: int) -> int:
-    """At least 57 bits of the stream."""
-    return big_endian_word(lanes.streams, position >> 3) << (position & 7)
-
-
-@inline
-def _refill(lanes: Lanes, lane: int) -> int:
-    """At least 56 bits of the stream, then a one that rises as they are used and so counts them."""
-    return in_register(_bits_at(lanes, lanes.position[lane]) | 1)
-
-
-@inline
-def _byte(lanes: Lanes, entry: int, field: int) -> int:
-    """Loading an entry's field is cheaper than shifting it out."""
-    return view(lanes.lookups.entries, np.uint8)[8 * entry + field // 8]
-
-
-@inline
-def _word(lanes: Lanes, entry: int, field: int) -> int:
-    return view(lanes.lookups.entries, np.uint16)[4 * entry + field // 16]
-
-
-@inline
-def _value(lanes: Lanes, entry: int, bits: int) -> int:
-    """Only its lowest 16 bits are right."""
-    return shift_right(bits, _byte(lanes, entry, UNUSED_AT)) + _word(lanes, entry, OFFSET_AT)
 
 
 @inline
@@ -159,27 +124,34 @@ def _find(lanes: Lanes, bits: int, state: int) -> int:
 
 @inline
 def _advance(lanes: Lanes, lane: int, bits: int, state: int, entry: int) -> tuple[int, int, int]:
-    """Use an entry. Returns the bits that are left, the new state, and the value that is still to be kept."""
-    used = _byte(lanes, entry, 0)
-    if unlikely(used == 0):
-        table, position = _word(lanes, entry, LEADING_AT), lanes.position[lane] + trailing_zeros(bits)
-        value, advance, lanes.position[lane] = _long_symbol(lanes, table, position)
-        return _refill(lanes, lane), in_register(lanes.states.next_state[state] + advance), value
-    _store_coefficient(lanes, lane, state + 1, _word(lanes, entry, LEADING_AT))
-    state = in_register(lanes.states.next_state[state] + _byte(lanes, entry, ADVANCE_AT))
-    value = in_register(_value(lanes, entry, bits))
-    return in_register(bits << (used & 63)), state, value
+    """Use an entry. Returns the bits that are left, the new state, and the value that is still to be stored."""
+    fields = view(lanes.lookups.entries, np.uint16)  # Loading an entry's field is cheaper than shifting it out.
+    _store(lanes, lane, state + 1, fields[4 * entry + LEADING_AT // 16])
+    state = in_register(lanes.states.next_state[state] + fields[4 * entry + ADVANCE_AT // 16])
+    used, value = entry_value(lanes.lookups, entry, bits)
+    return in_register(bits << (used & 63)), state, in_register(value)
 
 
 @inline
-def _store_coefficient(lanes: Lanes, lane: int, state: int, value: int) -> None:
-    lanes.coefficients[lane * LANE_COEFFICIENTS + lanes.states.place[state]] = value
+def entry_value(lookups: Lookups, entry: int, bits: int) -> tuple[int, int]:
+    """The bits that an entry uses, and a number whose lowest 16 bits are its value."""
+    used = view(lookups.entries, np.uint8)[8 * entry + USED_AT // 8]
+    return used, wrapping_add(top_bits(bits, used), lookups.entries[entry])
 
 
 @inline
-def _long_symbol(lanes: Lanes, table: int, position: int) -> tuple[int, int, int]:
-    """The value and the advance of a symbol that the lookup table does not hold, and the position after it."""
-    value, advance, used = long_symbol(lanes.lookups, table, _bits_at(lanes, position))
-    if unlikely(used == 0):
-        lanes.bad_code[0] = 1
-    return value, advance, position + used
+def _store(lanes: Lanes, lane: int, state: int, value: int) -> None:
+    lanes.coefficients[lane * _LANE_COEFFICIENTS + lanes.states.place[state]] = value
+
+
+@inline
+def decode_missing_symbol(lanes: Lanes, lane: int, header: Header, sampling: int, stream: Span) -> bool:
+    """Move on a lane whose state is FIRST_MISSING or above. False if its bits are no code."""
+    after_long_table, state = divmod(lanes.state[lane] - FIRST_MISSING, UNIT_STATES)
+    component = COMPONENT[sampling, state // BLOCK_STATES]
+    table = header.ac_table[component] if state % BLOCK_STATES else header.dc_table[component]
+    position = lanes.position[lane] - (lanes.lookups.prefixes[table] if after_long_table else 0)
+    value, advance, used = decode_symbol(lanes.lookups, table, _next_bits(stream, position))
+    lanes.state[lane], lanes.position[lane] = START + state + advance, position + used
+    _store(lanes, lane, START + state + advance, value)
+    return used != 0

@@ -1,4 +1,4 @@
-"""Dequantisation and the inverse DCT (A.3.3) of one MCU, two blocks at a time in 16-bit lanes.
+"""Dequantisation and the inverse DCT (A.3.3) of one unit, two blocks at a time in 16-bit lanes.
 
 The factorisation is Arai, Agui and Nakajima's. With five bits of fraction it stays within one level of the exact
 transform. Damaged coefficients only make lanes wrap around.
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._jit import Span, clear, inline, routine
+from ..._jit import Span, carve, clear, inline, routine
 from ..simd import (
     Vector,
     halves,
@@ -16,25 +16,29 @@ from ..simd import (
     load,
     multiply_q15,
     pack_bytes,
+    quarters,
     splat,
     store,
     swap_middle_quarters,
     transpose_8x8,
 )
+from .header import Header
+from .sampling import COLUMN, COMPONENT, ROW, SLOTS, YUV444, Frame
 
-MCU_SIZE = 16
-PAIR = 128
-MCU_COEFFICIENTS = 3 * PAIR  # The upper luma blocks, the lower ones, then Cb with Cr.
-STEPS = 2 * PAIR  # For a luma pair, then for the chroma pair.
+PAIR = 128  # A pair of blocks is eight vectors, each holding one column of both.
 FRACTION = 5
 
 # Figure A.6: natural positions in the order in which they are coded.
 ZIGZAG = np.array(sorted(range(64), key=lambda i: (i // 8 + i % 8, i // 8 if (i // 8 + i % 8) % 2 else i % 8)))
-# The lane of coefficient n of a block. A pair is eight vectors, each holding one column of both blocks.
-_LANES = np.array([block // 2 * PAIR + block % 2 * 8 + ZIGZAG % 8 * 16 + ZIGZAG // 8 for block in range(6)])
-# Where it is kept until then: in the lower half of an int32, because AMD's cores take twice as long to store 16 bits.
-# A vector's even lanes come before its odd ones.
-PLACES = _LANES // 16 * 16 + _LANES % 2 * 8 + _LANES % 16 // 2
+CODED_AT = np.argsort(ZIGZAG).reshape(8, 8)  # By row and column.
+_PAIRED_SLOTS = np.array([range(SLOTS), [0, 3, 1, 2, 4, 5]])  # Two by two. The second row is for 4:4:4.
+# The lane of coefficient n of each block of a unit, in the order of `_PAIRED_SLOTS`.
+_LANES = np.array([block // 2 * PAIR + block % 2 * 8 + ZIGZAG % 8 * 16 + ZIGZAG // 8 for block in range(SLOTS)])
+# Where it is kept until then, by slot: in the lower half of an int32, because AMD's cores take twice as long to store
+# 16 bits. A vector's even lanes come before its odd ones.
+PLACES = (_LANES // 16 * 16 + _LANES % 2 * 8 + _LANES % 16 // 2)[np.argsort(_PAIRED_SLOTS)]
+DISCARD = SLOTS * 64  # The place after a unit's, for what is not a coefficient.
+_LEFT, _RIGHT, _LEFT_OFFSET, _RIGHT_OFFSET, _IS_CHROMA, _PLAN = range(6)
 
 _AXIS_SCALE = np.array([1, *(np.sqrt(2) * np.cos(np.arange(1, 8) * np.pi / 16))])
 # The factorisation's scale for each place, doubled because the steps carry only four of the bits of fraction.
@@ -45,88 +49,102 @@ ROOT2_MINUS_1, TWO_MINUS_1_848, FRACTION_OF_1_082, FRACTION_OF_2_613 = (
 )
 
 
-class McuRange(NamedTuple):
-    """A rectangle of MCUs, without its bottom row and right column."""
-
-    top: int
-    left: int
-    bottom: int
-    right: int
-
-
 class Planes(NamedTuple):
-    """Decoded samples. A chroma row holds Cb and Cr in turns of eight, so it is as long as a luma row.
-
-    `chroma` is empty if only luma is wanted.
-    """
+    """Decoded samples. A chroma row holds Cb and Cr in turns of eight. `chroma` is empty if only luma is wanted."""
 
     luma: Span
     chroma: Span
     stride: int
 
 
-@inline
-def next_mcu(at: tuple[int, int], columns: int) -> tuple[int, int]:
-    """The row and column of the MCU that follows, in rows of `columns` MCUs."""
-    row, column = at
-    return (row, column + 1) if column + 1 < columns else (row + 1, 0)
+class Transform(NamedTuple):
+    steps: Span  # The quantiser steps by lane, for a pair of luma and then for Cb with Cr.
+    scale: Span
+    plans: Span  # For each pair: its slots, their offsets in the plane, and which plane that is.
 
 
 @inline
-def mcu_corners(planes: Planes, at: tuple[int, int]) -> tuple[Span, int]:
-    """The luma from the corner of the MCU at a row and column, and the offset of its chroma, which may be absent."""
-    row, column = at
-    return planes.luma + (row * planes.stride + column) * MCU_SIZE, row * 8 * planes.stride + column * MCU_SIZE
+def carve_transform(space: Span) -> tuple[Transform, Span]:
+    steps, space = carve(space, np.int16, 2 * PAIR)
+    scale, space = carve(space, np.int16, PAIR)
+    plans, space = carve(space, np.int64, SLOTS // 2 * _PLAN)
+    return Transform(steps, scale, plans), space
 
 
 @inline
-def set_steps(steps: Span, scale: Span, luma: Span, blue: Span, red: Span) -> None:
-    """Lay the components' quantiser steps (in coded order) and the fixed scale out by lane."""
+def set_transform(transform: Transform, header: Header, sampling: int, stride: int) -> None:
+    tables, quantisers, steps = header.tables, header.quantisers, transform.steps
+    luma, blue, red = tables + quantisers[0], tables + quantisers[1], tables + quantisers[2]
     for n in range(64):
         left, right = _LANES[0, n], _LANES[1, n]
         steps[left] = steps[right] = luma[n] << FRACTION - 1
         steps[PAIR + left], steps[PAIR + right] = blue[n] << FRACTION - 1, red[n] << FRACTION - 1
     for i in range(PAIR):
-        scale[i] = _SCALE[i]
+        transform.scale[i] = _SCALE[i]
+    for i in range(SLOTS):
+        plan, slot = transform.plans + i // 2 * _PLAN, _PAIRED_SLOTS[int(sampling == YUV444), i]
+        plan[_LEFT + i % 2], plan[_LEFT_OFFSET + i % 2] = slot, ROW[sampling, slot] * stride + COLUMN[sampling, slot]
+        plan[_IS_CHROMA] = COMPONENT[sampling, slot] != 0
 
 
 @routine
-def reconstruct(coefficients: Span, steps: Span, scale: Span, planes: Planes, row: int, column: int) -> None:
-    """Write the MCU at that row and column (counted in MCUs) of the planes, and zero its coefficients."""
-    stride, (luma, chroma) = planes.stride, mcu_corners(planes, (row, column))
-    _reconstruct_pair(coefficients, steps, scale, luma, stride)
-    _reconstruct_pair(coefficients + PAIR, steps, scale, luma + 8 * stride, stride)
-    if len(planes.chroma):
-        _reconstruct_pair(coefficients + 2 * PAIR, steps + PAIR, scale, planes.chroma + chroma, stride)
-    else:
-        clear(coefficients + 2 * PAIR, PAIR)
+def reconstruct(
+    unit: Span, first_slot: int, transform: Transform, frame: Frame, planes: Planes, row: int, column: int
+) -> None:
+    """Write the unit that starts at that row and column (counted in MCUs) of the planes, and zero its coefficients."""
+    stride = planes.stride
+    luma, chroma = row * frame.mcu_height * stride + column * frame.mcu_width, row * 8 * stride + column * 16
+    for pair in range(SLOTS // 2):
+        plan = transform.plans + pair * _PLAN
+        if plan[_RIGHT] < first_slot:
+            continue
+        plane, corner, steps = planes.luma, luma, transform.steps
+        if plan[_IS_CHROMA]:
+            plane, corner, steps = planes.chroma, chroma, steps + PAIR
+        if not len(plane):
+            clear(unit + pair * PAIR, PAIR)
+            continue
+        # An unused left block is written where the right one then overwrites it.
+        left, right = plan[_LEFT_OFFSET if plan[_LEFT] >= first_slot else _RIGHT_OFFSET], plan[_RIGHT_OFFSET]
+        rows = transform_blocks(_dequantise(unit + pair * PAIR, steps, transform.scale))
+        _store_rows(plane + (corner + left), right - left, stride, rows)
 
 
 @inline
-def _reconstruct_pair(pair: Span, steps: Span, scale: Span, target: Span, stride: int) -> None:
-    columns = (
-        _dequantise(pair, steps, scale, 0),
-        _dequantise(pair, steps, scale, 1),
-        _dequantise(pair, steps, scale, 2),
-        _dequantise(pair, steps, scale, 3),
-        _dequantise(pair, steps, scale, 4),
-        _dequantise(pair, steps, scale, 5),
-        _dequantise(pair, steps, scale, 6),
-        _dequantise(pair, steps, scale, 7),
+def _dequantise(pair: Span, steps: Span, scale: Span) -> tuple[Vector, ...]:
+    return (
+        _take_column(pair, steps, scale, np.int64(0)),
+        _take_column(pair, steps, scale, np.int64(1)),
+        _take_column(pair, steps, scale, np.int64(2)),
+        _take_column(pair, steps, scale, np.int64(3)),
+        _take_column(pair, steps, scale, np.int64(4)),
+        _take_column(pair, steps, scale, np.int64(5)),
+        _take_column(pair, steps, scale, np.int64(6)),
+        _take_column(pair, steps, scale, np.int64(7)),
     )
-    rows = transform_blocks(columns)
-    _store_rows(target, stride, rows[0], rows[1])
-    _store_rows(target + 2 * stride, stride, rows[2], rows[3])
-    _store_rows(target + 4 * stride, stride, rows[4], rows[5])
-    _store_rows(target + 6 * stride, stride, rows[6], rows[7])
 
 
 @inline
-def _dequantise(pair: Span, steps: Span, scale: Span, column: int) -> Vector:
+def _take_column(pair: Span, steps: Span, scale: Span, column: int) -> Vector:
     at = 16 * column
     coefficients = interleave_low_halves(load(pair, at, 8), load(pair, at + 8, 8))
     store(pair, at, splat(0, np.int32, 16))
     return multiply_q15(coefficients * load(steps, at, 16), load(scale, at, 16))
+
+
+@inline
+def _store_rows(left: Span, to_right: int, stride: int, rows: tuple[Vector, ...]) -> None:
+    """The right block goes `to_right` bytes after the left one."""
+    if to_right == 8:
+        for y in range(0, 8, 2):
+            upper, lower = halves(swap_middle_quarters(pack_bytes(rows[y] >> FRACTION, rows[y + 1] >> FRACTION)))
+            store(left, y * stride, upper)
+            store(left, (y + 1) * stride, lower)
+        return
+    for y in range(0, 8, 2):
+        eights = quarters(pack_bytes(rows[y] >> FRACTION, rows[y + 1] >> FRACTION))
+        for i in range(4):
+            store(left, (y + i % 2) * stride + i // 2 * to_right, eights[i])
 
 
 @inline
@@ -154,10 +172,3 @@ def _transform(v: tuple[Vector, ...], offset: int) -> tuple[Vector, ...]:
     upper = even0 + odd0, even1 + odd1, even2 + odd2, even3 + odd3
     lower = even3 - odd3, even2 - odd2, even1 - odd1, even0 - odd0
     return upper + lower
-
-
-@inline
-def _store_rows(target: Span, stride: int, first: Vector, second: Vector) -> None:
-    upper, lower = halves(swap_middle_quarters(pack_bytes(first >> FRACTION, second >> FRACTION)))
-    store(target, 0, upper)
-    store(target, stride, lower)

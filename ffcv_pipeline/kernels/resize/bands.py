@@ -69,20 +69,13 @@ def resize_rgb(
 
 @routine
 def resize_planes(
-    planes: Planes,
-    width: int,
-    down: Filter,
-    across: Filter,
-    chroma_down: Filter,
-    chroma_across: Filter,
-    mirror: bool,
-    band: Band,
-    target: Image,
+    planes: Planes, width: int, chroma_row: int, filters: tuple[Filter, ...], mirror: bool, band: Band, target: Image
 ) -> None:
-    """The planes are `width` pixels wide, a whole number of MCUs."""
+    """A row of the planes has `width` bytes of luma and `chroma_row` of chroma, for a whole number of MCUs."""
+    down, across, chroma_down, chroma_across = filters
     for top in range(0, target.height, BAND):
         _filter_down(planes.luma, planes.stride, width, down, top, band, band.columns)
-        _filter_down(planes.chroma, planes.stride, width, chroma_down, top, band, band.chroma_columns)
+        _filter_down(planes.chroma, planes.stride, chroma_row, chroma_down, top, band, band.chroma_columns)
         # The compiler unrolls the filters where it knows their steps. These are the usual ones.
         if across.steps == 1 and chroma_across.steps == 2:
             _convert_across(_with_steps(across, 1), _with_steps(chroma_across, 2), mirror, band, target, top)
@@ -123,12 +116,16 @@ def _prefetch_column(target: Image, top: int, x: int) -> None:
 def resize_grey(
     source: Span, stride: int, width: int, down: Filter, across: Filter, mirror: bool, band: Band, target: Image
 ) -> None:
-    """As `resize_rgb`, for one channel."""
+    """As `resize_rgb`, from one channel to one or three."""
     for top in range(0, target.height, BAND):
         _filter_down(source, stride, width, down, top, band, band.columns)
         for x in range(target.width):
             luma = _luma_across(band.columns, across, x) + _HALF
-            store(band.output_columns, (target.width - 1 - x if mirror else x) * BAND, luma >> _FRACTION)
+            to = target.width - 1 - x if mirror else x
+            if target.channels == 1:
+                store(band.output_columns, to * BAND, luma >> _FRACTION)
+            else:
+                _put_pixel(band, to, luma, luma, luma)
         _write_band(band, target, top)
 
 

@@ -124,6 +124,13 @@ def halves(code: Code, vector: Any) -> Any:
     return cgutils.pack_array(code.builder, [shuffle(code, vector, vector, range(i, i + half)) for i in (0, half)])
 
 
+@primitive(lambda vector: types.UniTuple(VectorType(vector.dtype, vector.lanes // 4), 4))
+def quarters(code: Code, vector: Any) -> Any:
+    size = vector.type.count // 4
+    parts = [shuffle(code, vector, vector, range(i * size, (i + 1) * size)) for i in range(4)]
+    return cgutils.pack_array(code.builder, parts)
+
+
 @primitive(lambda first, second: VectorType(types.int16, 2 * first.lanes))
 def interleave_low_halves(code: Code, first: Any, second: Any) -> Any:
     """The lower 16 bits of each int32 lane, from the two vectors in turn."""

@@ -44,6 +44,18 @@ def trailing_zeros(code: Code, word: Any) -> Any:
 
 
 @primitive(types.int64)
+def without_lowest_one(code: Code, word: Any) -> Any:
+    return code.builder.and_(word, code.builder.sub(word, I64(1)))
+
+
+@primitive(types.int64)
+def lowest_bits(code: Code, word: Any, count: Any) -> Any:
+    """Only the count's lowest six bits are looked at."""
+    builder = code.builder
+    return builder.and_(word, builder.not_(builder.shl(I64(-1), builder.and_(count, I64(63)))))
+
+
+@primitive(types.int64)
 def count_ones(code: Code, word: Any) -> Any:
     return code.builder.ctpop(word)
 

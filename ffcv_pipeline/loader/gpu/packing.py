@@ -11,7 +11,6 @@ from ...cuda.decoding import LateCopy, decode_packed
 from ...errors import DatasetError
 from ...kernels import packed
 from ...kernels.decode import decode_image
-from ...kernels.jpeg.idct import MCU_SIZE
 from ...kernels.packing import pack_image
 from ...pipeline import AllocationQuery, State
 from ...pipeline.context import Context
@@ -48,11 +47,11 @@ def packing_step(decoder: KernelStep) -> KernelStep:
 def expected_sizes(parameters: np.ndarray) -> np.ndarray:
     """A generous guess at each sample's part of the block. One that is too low only costs speed."""
     height, width = parameters["height"], parameters["width"]
-    area = (height + 3 * MCU_SIZE) * (width + 3 * MCU_SIZE)  # With the MCUs that the crop only touches.
+    area = (height + 3 * packed.MCU_SIZE) * (width + 3 * packed.MCU_SIZE)  # With the MCUs that the crop only touches.
     share = np.minimum(_UNEVENNESS * area / (parameters["image_height"] * parameters["image_width"]), 1)
     # Bicubic filters are the largest: four 16-bit shares for each source pixel or each output, in luma and in chroma.
     filters = 16 * (height + width) + 28 * (parameters["out_height"] + parameters["out_width"])
-    mcu_starts, padding = 4 * area // MCU_SIZE**2, 16 * packed.ALIGNMENT
+    mcu_starts, padding = 4 * area // packed.MCU_SIZE**2, 16 * packed.ALIGNMENT
     return np.where(parameters["is_raw"], 0, share * parameters["size"] + filters + mcu_starts + padding)
 
 

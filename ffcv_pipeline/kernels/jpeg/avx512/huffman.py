@@ -14,13 +14,13 @@ from ...simd.lanes import maximum
 from ...simd.masked import at_least, below, bswap, expand, gather, mask_bits, scatter, shift_in, shift_zeros_in, where
 from ..codes import LARGEST_VALUE_BITS, LONGEST_CODE, advance_and_size
 from ..header import Header
-from ..idct import MCU_COEFFICIENTS
 
 _LANES = 16
+MCU_COEFFICIENTS = 6 * 64
 SPARE_JOBS = _LANES + 1
 # Coefficients are int16 in coded order. A scatter writes 32 bits, so it also zeroes the next, which is yet to come.
 MCU_STRIDE = MCU_COEFFICIENTS + 32
-READS_PAST_END = 4 * MCU_COEFFICIENTS + 4  # The most that a damaged MCU can take. It covers `unstuff` too.
+READS_PAST_END = 4 * MCU_COEFFICIENTS + 4  # The most that a damaged MCU can take. It covers `_unstuff` too.
 _FIRST_CHROMA = 4 * 64
 _SYMBOLS_PER_REFILL = 3
 
@@ -51,12 +51,12 @@ def carve_jobs(space: Span, mcus: int, stream_size: int) -> tuple[Jobs, Span]:
 
 
 @routine
-def build_entries(jpeg: Span, header: Header, entries: Span) -> bool:
+def build_entries(header: Header, entries: Span) -> bool:
     """False if Cb and Cr have different tables."""
     for component in range(2):
         for is_ac in range(2):
             table = header.ac_table[component] if is_ac else header.dc_table[component]
-            _build_table(jpeg + header.huffman[table], table, entries + (2 * component + is_ac) * _TABLE)
+            _build_table(header.tables + header.huffman[table], table, entries + (2 * component + is_ac) * _TABLE)
     return header.dc_table[1] == header.dc_table[2] and header.ac_table[1] == header.ac_table[2]
 
 

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 from numba import types
 from numba.core import cgutils
 
 from ...._jit import Code, Span, inline, primitive, routine
 from ...simd import Vector, VectorType, join, load, multiply_q15, pack_bytes, shuffle, store
-from ..idct import FRACTION, PAIR, ZIGZAG, Planes, mcu_corners, transform_blocks
+from ..idct import CODED_AT, FRACTION, PAIR, Planes, transform_blocks
 
-_BY_COLUMN = np.argsort(ZIGZAG).reshape(8, 8).T.ravel().tolist()  # Where each column's coefficients are coded.
+_BY_COLUMN = CODED_AT.T.ravel().tolist()  # Where each column's coefficients are coded.
 _At = tuple[int, int]
 
 
@@ -20,12 +19,19 @@ def reconstruct_two(
 ) -> None:
     """Write two MCUs, each at its row and column (counted in MCUs) of the planes."""
     stride = planes.stride
-    (one, one_chroma), (other, other_chroma) = mcu_corners(planes, first_at), mcu_corners(planes, second_at)
+    (one, one_chroma), (other, other_chroma) = _corners(planes, first_at), _corners(planes, second_at)
     _reconstruct_pairs(first, second, steps, scale, one, other, stride)
     _reconstruct_pairs(first + PAIR, second + PAIR, steps, scale, one + 8 * stride, other + 8 * stride, stride)
     if len(planes.chroma):
         one, other = planes.chroma + one_chroma, planes.chroma + other_chroma
         _reconstruct_pairs(first + 2 * PAIR, second + 2 * PAIR, steps + PAIR, scale, one, other, stride)
+
+
+@inline
+def _corners(planes: Planes, at: _At) -> tuple[Span, int]:
+    """The luma from the corner of an MCU on, and the offset of its chroma, which may be absent."""
+    row, column = at
+    return planes.luma + (row * planes.stride + column) * 16, row * 8 * planes.stride + column * 16
 
 
 @routine

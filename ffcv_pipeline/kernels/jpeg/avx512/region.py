@@ -5,11 +5,14 @@ It gives the same bits as the general decoder in `region`, or gives up and leave
 
 from numba.core.registry import cpu_target
 
-from ...._jit import Span, clear, routine
+from ...._jit import Span, clear, inline, routine
 from ...sample import DONE, UNSUPPORTED
+from ...simd import lanes_equal, load, store
+from ...simd.bits import trailing_zeros
 from ..header import Header
-from ..idct import McuRange, Planes, next_mcu
-from ..segments import has_right_marker, segment_end, unstuff
+from ..idct import Planes
+from ..sampling import McuRange
+from ..segments import CHUNK, has_right_marker, segment_end
 from .huffman import MCU_STRIDE, SPARE_JOBS, Jobs, build_entries, carve_jobs, decode_jobs
 from .idct import reconstruct_two
 
@@ -34,7 +37,6 @@ USE_AVX512 = has_fast_gathers(*cpu_target.target_context.codegen().magic_tuple()
 
 @routine
 def decode_with_avx512(
-    head: Span,
     header: Header,
     scan: Span,
     starts: Span,
@@ -53,7 +55,7 @@ def decode_with_avx512(
     jobs, space = carve_jobs(space, min(total, _MAX_JOBS), stream_size)
     if len(space) < 0:
         return len(space)
-    if not build_entries(head, header, jobs.entries):
+    if not build_entries(header, jobs.entries):
         return UNSUPPORTED
     for number in range(rounds):
         first = total * number // rounds
@@ -63,6 +65,30 @@ def decode_with_avx512(
             return UNSUPPORTED
         _reconstruct(jobs, count, corner, width, steps, scale, planes)
     return DONE
+
+
+@inline
+def _next_mcu(at: tuple[int, int], columns: int) -> tuple[int, int]:
+    row, column = at
+    return (row, column + 1) if column + 1 < columns else (row + 1, 0)
+
+
+@inline
+def _unstuff(scan: Span, at: int, end: int, target: Span) -> int:
+    """Copy `scan[at:end]` without the zero after each 0xFF. Returns the length, and may dirty a chunk more."""
+    length = 0
+    while at < end and at + CHUNK <= len(scan):
+        chunk = load(scan, at, CHUNK)
+        store(target, length, chunk)
+        plain = trailing_zeros(lanes_equal(chunk, 0xFF))
+        stuffed = plain < CHUNK
+        length += min(plain + stuffed, end - at)
+        at += plain + 2 * stuffed
+    while at < end:
+        target[length] = scan[at]
+        length += 1
+        at += 2 if scan[at] == 0xFF else 1
+    return length
 
 
 @routine
@@ -77,8 +103,8 @@ def _fill(
         if not has_right_marker(scan, starts, segment) or size + end - start > room:
             return False
         jobs.starts[job], jobs.places[job] = 8 * size, job * MCU_STRIDE
-        size += unstuff(scan, start, end, jobs.stream + size)
-        at = next_mcu(at, region.right - region.left)
+        size += _unstuff(scan, start, end, jobs.stream + size)
+        at = _next_mcu(at, region.right - region.left)
     for job in range(count, count + SPARE_JOBS):
         jobs.starts[job], jobs.places[job] = 8 * size, count * MCU_STRIDE
     return True
@@ -96,6 +122,6 @@ def _reconstruct(
         first = second = jobs.coefficients + job * MCU_STRIDE
         second_at = at  # An odd one at the end is done twice.
         if job + 1 < count:
-            second, second_at = first + MCU_STRIDE, next_mcu(at, width)
+            second, second_at = first + MCU_STRIDE, _next_mcu(at, width)
         reconstruct_two(first, at, second, second_at, steps, scale, planes)
-        at = next_mcu(second_at, width)
+        at = _next_mcu(second_at, width)
