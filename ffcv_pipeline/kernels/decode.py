@@ -20,7 +20,7 @@ VALUE = np.dtype([("address", np.int64), ("size", np.int64)], align=True)
 _CROP_FIELDS = ("top", "left", "height", "width", "interpolation", "mirror")
 CROP = np.dtype([(name, np.int64) for name in _CROP_FIELDS], align=True)
 # `orientation` is a JPEG's EXIF tag, or 0. The image's size and the crop are those of the upright image.
-# `allows_excess` lets bytes follow a JPEG's last MCU, which is harmless in a photo but is damage in a file of ours.
+# `allows_excess` lets bytes lie between an MCU and a marker, which is harmless in a photo and damage in our own JPEGs.
 _IMAGE_FIELDS = ("address", "size", "is_raw", "image_height", "image_width")
 STORED_IMAGE = np.dtype(
     [(name, np.int64) for name in (*_IMAGE_FIELDS, *_CROP_FIELDS, "orientation", "allows_excess")], align=True

@@ -82,6 +82,7 @@ def image_step(state: State, column: Column, cropping: Cropping, channels: int) 
         parameters["interpolation"] = cropping.interpolation
         if are_originals:
             parameters["size"][rows["mode"] == MODE_OTHER] = 0  # The kernel gives up at once.
+            parameters["orientation"], parameters["allows_excess"] = rows["orientation"], True
         if not is_plain:
             parameters["resized_height"], parameters["resized_width"] = windows.resized or size
             parameters["window_top"], parameters["window_left"] = windows.corner

@@ -87,7 +87,7 @@ def _segments_are_whole(
     stuffing: _Stuffing,
     space: Span,
 ) -> bool:
-    """Whether each restart segment holds just its MCUs. Bytes may follow those of the last one."""
+    """Whether each restart segment holds all its MCUs."""
     skips = carve_scan_lanes(space)[0].skips
     period = build_skips(header, frame, skips)
     for first in range(0, frame.mcus, interval):
@@ -100,8 +100,6 @@ def _segments_are_whole(
             position = skip_block(position, block % period, header, frame, lookups, skips, stream)
             if not 0 < position <= end:
                 return False
-        if end - position >= 8 and first + mcus < frame.mcus:
-            return False
     return True
 
 

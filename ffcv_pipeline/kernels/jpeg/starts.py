@@ -42,7 +42,7 @@ class Jpeg(NamedTuple):
     frame: Frame
     scan: Span  # From the end of the header to the end of the bytes.
     restart_interval: int
-    allows_excess: bool  # Whether bytes may follow the last MCU. libjpeg passes over them.
+    allows_excess: bool  # Whether bytes may follow the last MCU before a marker. libjpeg passes over them.
 
 
 class Starts(NamedTuple):
@@ -170,7 +170,7 @@ def _list_segments(
                 run[PREDICTIONS + component] = 0 if is_marked else entry_predictions(starts.index, segment)[component]
             run[POSITION] = 8 * (size + unstuffed_offset(stuffing, (start >> 3) - low)) + (start & 7)
             end = 8 * (size + unstuffed_offset(stuffing, (end >> 3) - low)) + (end & 7)
-            run[END], run[MIN_END] = end, end - 7 if is_marked else end
+            run[END], run[MIN_END] = end, end if not is_marked else 0 if jpeg.allows_excess else end - 7
             run[ROW], run[COLUMN], run[COUNT] = row, segment * interval - row * columns, interval
             count += 1
         _trim_row(jpeg, region, runs + RUN * (count - after + first), runs + RUN * (count - 1))
@@ -186,6 +186,6 @@ def _trim_row(jpeg: Jpeg, region: McuRange, first: Span, last: Span) -> None:
     row, column = divmod(after - 1, columns)
     needed = min(after, min(row - (column < region.left), region.bottom - 1) * columns + region.right)
     last[COUNT] = needed - start
-    if needed < after or (after == jpeg.frame.mcus and jpeg.allows_excess):
+    if needed < after:
         last[MIN_END] = 0
     first[ROW], first[COLUMN] = divmod(first[ROW] * columns + first[COLUMN], columns)

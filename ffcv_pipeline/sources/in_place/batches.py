@@ -136,7 +136,7 @@ class BatchBuilder:
         decoding, (heights, widths, orientations) = self.images.decoding, images.headers.T
         rows = np.zeros(len(images.ids), ImageFileField.metadata_type)
         rows["mode"], rows["height"], rows["width"], rows["orientation"] = MODE_JPEG, heights, widths, orientations
-        is_other = (heights * widths <= 0) | (heights * widths > _MOST_PIXELS) | (orientations > 1)
+        is_other = (heights * widths <= 0) | (heights * widths > _MOST_PIXELS)
         stays = np.full(len(rows), decoding.upright is False)
         stored = np.where(orientations > 4, [widths, heights], [heights, widths])
 
