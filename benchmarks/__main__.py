@@ -24,6 +24,7 @@ SECTIONS = (
     "scale",
     "files",
     "remote",
+    "folders",
     "pixels",
     "fidelity",
 )

@@ -3,7 +3,8 @@
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,9 @@ from .format.column import Column
 from .sources.dataset import Dataset
 from .sources.formats.ffcv.dataset import FfcvDataset
 from .sources.in_place.dataset import InPlaceDataset
-from .sources.opening import open_dataset
+from .sources.opening import open_dataset, splits_of
+from .sources.options import Options
+from .storage.names import Names
 from .storage.region import EncodedBatch
 from .storage.remote.cache import DiskCache
 
@@ -50,16 +53,18 @@ class Reader:
 
     def __init__(
         self,
-        fname: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        fname: "Names | Dataset | Reader",
         custom_handlers: Mapping[str, type[Field]] | None = None,
         *,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_bytes: int | None = None,
         **options: Any,
     ) -> None:
+        if isinstance(fname, Reader):
+            fname = fname.dataset
         cache = None if cache_dir is None else DiskCache(cache_dir, cache_dir_bytes)
         try:
-            dataset = fname if isinstance(fname, Dataset) else open_dataset(fname, custom_handlers, cache, **options)
+            dataset = open_dataset(fname, custom_handlers, cache, **options)
         except (ConfigError, DatasetError) as error:
             if (flag := _FLAG.search(str(error))) and "ffcv-pipeline write" not in str(error):
                 keyword = f"{flag[1].replace('-', '_')}=..."
@@ -140,3 +145,18 @@ class Reader:
             raise
         except ValueError as error:
             raise sample.sample_error(sample_id, f"has an unreadable {name!r}: {error}") from error
+
+
+def open_for_preset(source: Names | Reader, train: bool, arguments: dict[str, Any]) -> Reader:
+    """Takes `write`'s options out of a preset's keyword `arguments`, and leaves the Loader's.
+
+    Of a source that has both splits, or with `val_fraction`, `train` chooses the split unless `split` does.
+    """
+    options = {field.name: arguments.pop(field.name) for field in fields(Options) if field.name in arguments}
+    if isinstance(source, Reader) and not options:
+        return source
+    if not isinstance(source, Reader) and not options.get("split"):
+        has_both = options.get("val_fraction") is not None or {"train", "val"} <= set(splits_of(source))
+        options |= {"split": "train" if train else "val"} if has_both else {}
+    cache = {name: arguments.get(name) for name in ("cache_dir", "cache_dir_bytes")}
+    return Reader(source, arguments.get("custom_fields"), **cache, **options)

@@ -21,6 +21,7 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_code_runs(page, small_imagenet, tmp_path, monkeypatch):
     shutil.copytree(small_imagenet / "data", tmp_path / "data")
+    shutil.copytree(small_imagenet / "imagenet", tmp_path / "imagenet")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in blocks(page):

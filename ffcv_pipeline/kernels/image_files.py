@@ -17,7 +17,9 @@ FILE = np.dtype([(name, np.int64) for name in _FILE_MEMBERS], align=True)
 # The kernel's constants. `used` comes first, since it is a counter. A file that does not fit is read through all the
 # same, so that the system has it in its cache when it is decoded. With `headers_only`, nothing but its start is read.
 BLOCK = np.dtype([(name, np.int64) for name in ("used", "address", "capacity", "headers_only")], align=True)
-LARGEST_FILE = (1 << 32) - 1
+_LARGEST_FILE = (1 << 32) - 1
+# Reading a larger one again costs little beside decoding it, and its worker needs the memory more than the block does.
+_LARGEST_KEPT = 2 << 20
 
 # The header must lie in the first piece and the end marker in the last, whether or not the file fits in the block.
 _PIECE = 256 << 10
@@ -33,7 +35,7 @@ def read_image_file(source: Image, target: Image, file: np.record, constants: Sp
     if descriptor >= 0:
         if file.size < 0:
             file.size = file_size(descriptor)
-        if 0 < file.size <= LARGEST_FILE:
+        if 0 < file.size <= _LARGEST_FILE:
             _read_file(descriptor, file, address_of(constants), address_of(scratch))
         close(descriptor)
     if file.address:
@@ -46,7 +48,7 @@ def read_image_file(source: Image, target: Image, file: np.record, constants: Sp
 @inline
 def _read_file(descriptor: int, file: np.record, block_address: int, scratch: int) -> None:
     block, used = record_at(block_address, BLOCK), span_at(block_address, np.int64, 1)
-    if fetch_add(used, 0, 0) + file.size <= block.capacity:
+    if file.size <= _LARGEST_KEPT and fetch_add(used, 0, 0) + file.size <= block.capacity:
         place = fetch_add(used, 0, file.size)
         if place + file.size <= block.capacity:
             if _read_exactly(descriptor, block.address + place, file.size, file.offset):

@@ -14,7 +14,7 @@ from ..pipeline.arguments import whole_number
 from ..pipeline.draws import hash_key
 from ..reader import Reader
 from ..traversal_order import TraversalOrder
-from ..traversal_order.base import GlobalOrder, repeats_of
+from ..traversal_order.base import GlobalOrder
 from . import ranks
 from .ordering import (
     ORDER_MAP,
@@ -158,7 +158,7 @@ class Sampling:
         if isinstance(order, GlobalOrder) and is_shared(type(order)):
             # FFCV's users change the subset by assigning to the order's own attribute.
             indices = sample_ids("traversal_order.indices", order.indices, self.reader.dataset)
-            return SharedOrdering(type(order), indices, self.weights, order.seed, repeats_of(order))
+            return SharedOrdering(type(order), indices, self.weights, order.seed, order.count_repeats())
         ordering = OwnOrdering(order_class(type(order)), self.indices, self.weights, order.sample_order)
         if self.global_batch_size is not None:
             raise ConfigError("Loader: global_batch_size needs a built-in order, since yours chooses each rank's part.")

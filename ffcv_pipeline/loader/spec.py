@@ -84,6 +84,8 @@ class LoaderSpec:
 def warn_about_storage(spec: LoaderSpec) -> None:
     reader, files = spec.dataset, spec.dataset.storage
     if files is None:
+        if spec.verify:
+            warnings.warn(f"The images in {reader.path} have no checksums for verify=True to check.", stacklevel=3)
         return
     if spec.verify and (unchecked := [part.path for part in files.parts if not part.has_checksums]):
         warnings.warn(

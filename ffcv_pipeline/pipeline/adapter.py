@@ -135,7 +135,7 @@ class _Functions:
         function, arguments = self._function, [batch, memory]
         if self._is_decoder:
             metadata, bases = _metadata_for(self._operation, column)
-            arguments += [metadata, context.encoded.region]
+            arguments += [metadata, context.encoded.complete_region()]
             if bases is not None:
                 function = _by_file(function, bases, self._with_indices)
         if self._with_indices:

@@ -24,7 +24,7 @@ from ..loader import Loader, OrderOption
 from ..loader.graph import EXAMPLE_HEADING
 from ..pipeline import Operation, arguments
 from ..pipeline.dtypes import as_torch
-from ..reader import Reader
+from ..reader import Reader, open_for_preset
 from ..transforms import (
     ImageMixupOrCutMix,
     LabelMixupOrCutMix,
@@ -67,7 +67,7 @@ class ImageNetLoader(Loader):
 
 
 def imagenet_loader(
-    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Reader,
     train: bool = True,
     batch_size: int = 256,
     resolution: int = 224,
@@ -96,7 +96,8 @@ def imagenet_loader(
     that would have no effect, such as `crop_ratio` for training, is refused.
 
     Args:
-        path: The dataset: a file, a URL, a pattern or a list of those.
+        path: The dataset: a file, a folder of images, a URL, a pattern, a list of those, or an open Reader. Of a source
+            that has both splits, `train` chooses one.
         batch_size: For one rank.
         resolution: The side of the images.
         interpolation: As for the decoders: "area", "bilinear" or "bicubic".
@@ -118,7 +119,7 @@ def imagenet_loader(
         image_field: The name of the images' field.
         label_field: The name of the labels' field, which may hold arrays. None is for data without labels.
         extra_fields: The names of other fields to pass on, in this order.
-        loader_arguments: Any of Loader's but `pipelines`.
+        loader_arguments: Any of Loader's but `pipelines`, and Reader's options for a source, such as `val_fraction`.
     """
     if "pipelines" in loader_arguments:
         raise ConfigError("imagenet_loader builds the pipelines itself. To give your own, use Loader.")
@@ -151,8 +152,7 @@ def imagenet_loader(
     else:
         images = [CenterCropRGBImageDecoder(size, crop_ratio or 224 / 256, interpolation=interpolation)]
         defaults = {"drop_last": False, "pad": False}
-    cache = {name: loader_arguments.get(name) for name in ("cache_dir", "cache_dir_bytes")}
-    reader = Reader(path, loader_arguments.get("custom_fields"), **cache)
+    reader = open_for_preset(path, train, loader_arguments)
     others = {
         name: plain_pipeline(reader, name, device)
         for name in _other_fields(reader, image_field, label_field, extra_fields)

@@ -31,12 +31,16 @@ _MATCHES_LOOKED_AT = 32
 
 
 def open_dataset(
-    given: Names,
+    given: Names | Dataset,
     custom_fields: Mapping[str, type[Field]] | None = None,
     cache: DiskCache | None = None,
     **options: Any,
 ) -> Dataset:
     """`options` are those of `write`, and apply only to a source."""
+    if isinstance(given, Dataset):
+        if options:
+            raise ConfigError(f"{given.path} is open already, so {next(iter(options))} must be given to its Reader.")
+        return given
     if not is_source(given):
         return FfcvDataset(open_files(given, cache, **options), custom_fields)
     relist = lister(as_list(given), options)

@@ -85,6 +85,16 @@ class EncodedBatch(NamedTuple):
         value = memory_read(pointer, self.region)
         return self.read_late(int(pointer)) if self.read_late and not len(value) else value.copy()
 
+    def complete_region(self) -> Region:
+        """With the values too that were left to `read_late`, since a user's decoder cannot ask for them."""
+        pointers = self.region.value_pointers
+        if not self.read_late or self.region.value_sizes.all():
+            return self.region
+        values = list(map(self.value, pointers.tolist()))
+        data, sizes = np.concatenate(values), np.array(list(map(len, values)))
+        data.flags.writeable = False
+        return Region(data, pointers, pointers + sizes, np.cumsum(sizes) - sizes, pointers, sizes)
+
 
 class Runs(NamedTuple):
     """Ranges of addresses, sorted and apart, as two int64 arrays. Each lies within one file."""

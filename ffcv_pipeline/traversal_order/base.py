@@ -39,17 +39,13 @@ class GlobalOrder(TraversalOrder):
         return ids[loader.rank :: loader.world_size]
 
     def count_repeats(self) -> int:
+        """At how many positions in a row each sample stands."""
         return 1
 
     @staticmethod
     @abstractmethod
     def arrange(ids: np.ndarray, extents: Extents, random: np.random.RandomState) -> np.ndarray:
         """Put the ids in order. It may do so in place."""
-
-
-def repeats_of(order: GlobalOrder) -> int:
-    """At how many positions in a row each sample stands."""
-    return order.count_repeats()
 
 
 def for_all_ranks(

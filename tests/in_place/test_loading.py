@@ -182,8 +182,9 @@ def test_ffcvs_operations_get_metadata_and_only_then_is_there_a_pass(tmp_path, u
     paths = sorted(tmp_path.glob("*/*"))
     expected = [[Image.open(io.BytesIO(path.read_bytes())).height, path.stat().st_size] for path in paths]
     assert idle.metadata["height"].tolist() == [height for height, _ in expected]
-    [(found, _)] = Loader(tmp_path, 6, pipelines={"image": PipelineSpec("image", decoder)})
-    assert found.tolist() == expected and decoder.tallest == max(expected)[0]
+    for cache_bytes in (10**9, 1):
+        [(found, _)] = Loader(tmp_path, 6, pipelines={"image": PipelineSpec("image", decoder)}, cache_bytes=cache_bytes)
+        assert found.tolist() == expected and decoder.tallest == max(expected)[0]
 
 
 def test_sizes_are_cached_and_a_change_is_noticed(tmp_path, user_cache):
@@ -203,6 +204,20 @@ def test_sizes_are_cached_and_a_change_is_noticed(tmp_path, user_cache):
 def test_without_a_usable_cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("FFCV_PIPELINE_CACHE", str(put(tmp_path / "file", b"")))
     assert len(whole_images(class_folders(tmp_path / "photos", 3))) == 3
+
+
+def test_the_preset_chooses_the_split_and_takes_a_reader(tmp_path):
+    for split, count in (("train", 12), ("val", 3)):
+        class_folders(tmp_path / split, count)
+
+    def count(source, **arguments):
+        return len(imagenet_loader(source, batch_size=2, resolution=24, device="cpu", **arguments).reader)
+
+    assert [count(tmp_path), count(tmp_path, train=False), count(tmp_path, train=False, split="train")] == [12, 3, 12]
+    assert [count(tmp_path, train=train, val_fraction=0.5) for train in (True, False)] == [6, 6]
+    assert count(Reader(tmp_path, split="train", classes=["a"])) == 4
+    with pytest.raises(ConfigError, match="open already"):
+        count(Reader(tmp_path / "val"), limit=1)
 
 
 def test_the_gpu_is_not_asked(folder):

@@ -21,7 +21,6 @@ from .images import Archives, Decoding, ImageList
 _SIZE_BITS, _FIELD_BITS = 32, 4
 _MOST_PIXELS = 200_000_000  # The libraries decide on a larger image, and may refuse it.
 _ALIGNMENT = 8
-_READS_A_THREAD = 4
 
 
 class ImageFileField(RGBImageField):
@@ -122,7 +121,7 @@ class BatchBuilder:
         return EncodedBatch(
             region,
             {name: column.take(slots) for name, column in rows.items()},
-            lambda found, _: region.value_sizes[np.searchsorted(region.value_pointers, found.astype(np.int64))],
+            lambda found, _: region.value_sizes.take(region.starts.searchsorted(found.astype(np.int64)), mode="clip"),
             self.sample_error,
             [failures[slot] for slot in sorted(failures)],
             self._read_late,
@@ -156,7 +155,7 @@ class BatchBuilder:
                 failures[slot] = self.sample_error(sample_id, f"cannot be decoded: {error}")
 
         unclear = np.flatnonzero(is_other | ((orientations > 1) & (decoding.upright is None)))
-        for_each(inspect, unclear.tolist(), threads=1 if images.sizes[unclear].all() else _READS_A_THREAD * threads)
+        for_each(inspect, unclear.tolist(), threads=1 if images.sizes[unclear].all() else threads)
         if (stays := stays & ~is_other & (orientations > 1)).any():
             rows["height"][stays], rows["width"][stays], rows["orientation"][stays] = *stored[:, stays], 1
         return rows
