@@ -122,12 +122,23 @@ def command(
         str | None,
         typer.Option(metavar="NAME", show_default="UTF-8", help="That of tables and other text, such as cp1252."),
     ] = None,
-    upright: Annotated[bool | None, typer.Option(help="Turn images as their EXIF tag says.")] = None,
+    upright: Annotated[
+        bool | None,
+        typer.Option(show_default="upright, except for ImageNet", help="Turn photos as their EXIF tag says."),
+    ] = None,
+    background: Annotated[
+        str, typer.Option(metavar="COLOUR", help="What lies under transparent pixels: a name, #rrggbb, or none.")
+    ] = "white",
+    pixel_range: Annotated[
+        str | None,
+        typer.Option(metavar="LOW,HIGH", show_default="measured", help="Black and white in images of over 8 bits."),
+    ] = None,
     val_fraction: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Hold out this share of each class. --split val writes what is held out."),
     ] = None,
     no_labels: Annotated[bool, typer.Option("--no-labels", help="Write no label field.")] = False,
+    no_text: Annotated[bool, typer.Option("--no-text", help="Write no captions.")] = False,
     image_column: Annotated[
         str | None, typer.Option(metavar="NAME", rich_help_panel=_COLUMNS, help="The images' paths or bytes.")
     ] = None,
@@ -137,6 +148,12 @@ def command(
     text_column: Annotated[
         str | None, typer.Option(metavar="NAME", rich_help_panel=_COLUMNS, help="The captions, for the field `text`.")
     ] = None,
+    split_column: Annotated[
+        str | None, typer.Option(metavar="NAME", rich_help_panel=_COLUMNS, help="Each row's split, or none.")
+    ] = None,
+    allow_missing_shards: Annotated[
+        bool, typer.Option("--allow-missing-shards", rich_help_panel=_COLUMNS, help="Use a series that lacks files.")
+    ] = False,
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the paths in a table or in COCO's JSON start from.")
     ] = None,
@@ -183,6 +200,8 @@ def command(
     options = Options(
         split, format, no_labels, classes, limit, encoding, upright, image_column, label_column, text_column,
         images, masks, annotations, ignore_index, val_fraction=val_fraction,
+        split_column=split_column, no_text=no_text, allow_missing_shards=allow_missing_shards,
+        background=background, pixel_range=pixel_range,
     )  # fmt: skip
     with translate_resource_errors(shown(output)):
         _check_output(source, output)
@@ -199,7 +218,8 @@ def command(
         with_values = f", with {', '.join(samples.values)}" if samples.values else ""
         say(f"{counted(len(samples.chosen), 'image')}{of_classes}{with_values}.")
 
-        shuffled = samples.split.startswith("train") if shuffle is None else shuffle
+        is_for_training = found.is_named or samples.labels is not None or (found.format != "folders" and samples.values)
+        shuffled = bool(is_for_training and samples.split.startswith("train")) if shuffle is None else shuffle
         settings = Settings(max_resolution, compress_probability, jpeg_quality, seed, shuffled, skip_bad)
         conversion = Conversion(samples, settings, output, part)
         if part:

@@ -19,6 +19,7 @@ from ..fields import RGBImageField
 from ..format import layout
 from ..format.extension import Checksummer, Description, Shard
 from ..imaging.opencv import encode_jpeg, shrink
+from ..imaging.rendering import Rendering
 from ..sources.formats.ffcv.files import FfcvFiles
 from ..sources.listing import SampleRef, read
 from ..sources.samples import Samples
@@ -55,9 +56,13 @@ class Conversion:
         self._probes = [*samples.images.probe(samples.chosen, count)]
         self._sizes, self._modified = samples.images.stat()
         stored = {"split": samples.split} | vars(settings) | ({"upright": True} if samples.upright else {})
+        asked = samples.options.rendering()
+        stored |= {
+            name: list(value or ()) for name, value in asked._asdict().items() if value != getattr(Rendering(), name)
+        }
         stored["source_signature"] = self._source_signature()
         self._skipped: Counter[int] = Counter()  # by label
-        self.description = Description(samples.class_names or None, stored)
+        self.description = Description(samples.class_names or None, stored | {"source_folder": samples.images.origin})
         index, parts = part or (0, 1)
         if parts > total:
             raise ConfigError(f"{total:,} images cannot be cut into {parts:,} shards. Ask for fewer.")
@@ -87,6 +92,7 @@ class Conversion:
             return False
         # Without bad images, that flag changes nothing.
         same_settings = stored.settings | ({} if stored.skipped else {"skip_bad": self._settings.skip_bad})
+        same_settings["source_folder"] = wanted.settings["source_folder"]  # The source may have been renamed.
         modified = max([self._modified, *(values.modified() for values in samples.values.values())])
         written = written_at(self._output)
         return same_settings == wanted.settings and (written is None or modified <= written)

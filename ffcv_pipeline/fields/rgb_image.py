@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from ..errors import ConfigError
 from ..format.layout import IMAGE_METADATA, MODE_JPEG, MODE_RAW
+from ..imaging.rendering import Rendering, parse_background, parse_range
 from . import image_codec, sample
 from .base import BuiltinField, Field, ReadValue, SizesOf, decoders_on_demand
 from .image_codec import read_image
@@ -49,11 +52,20 @@ class RGBImageField(BuiltinField):
             `compress_probability`, and "smart" does if the pixels would take more than `smart_threshold` bytes.
         max_resolution: Images whose longer side exceeds this are shrunk to it, keeping their shape.
         jpeg_quality: From 1 to 100.
+        upright: Whether to turn a photo as its EXIF tag says. By default it is turned, unless the classes are
+            ImageNet's. If masks, boxes or keypoints belong to it, there is no default, and such a photo is refused.
+        background: The colour under transparent pixels, such as "white", "#808080" or (0, 0, 0). None drops the alpha
+            channel.
+        pixel_range: The values that become 0 and 255 in images of more than 8 bits, such as (0, 4095). By default
+            those of their type, or 0 and 1 for floats; an image that would be black or clipped is then refused.
     """
 
     metadata_type = IMAGE_METADATA
     _DECODER = "SimpleRGBImageDecoder"
     _POINTER = "data_ptr"
+    upright: bool | None = None
+    upright_by_default: bool | None = True
+    _rendering = Rendering()
 
     def __init__(
         self,
@@ -62,6 +74,10 @@ class RGBImageField(BuiltinField):
         smart_threshold: int | None = None,
         jpeg_quality: int = 90,
         compress_probability: float = 0.5,
+        *,
+        upright: bool | None = None,
+        background: str | Sequence[int] | None = "white",
+        pixel_range: Sequence[float] | None = None,
     ) -> None:
         if write_mode not in _WRITE_MODES:
             raise ConfigError(f"RGBImageField: write_mode is {write_mode!r}; use one of {', '.join(_WRITE_MODES)}.")
@@ -70,6 +86,11 @@ class RGBImageField(BuiltinField):
         self.smart_threshold = smart_threshold
         self.jpeg_quality = int(jpeg_quality)
         self.proportion = compress_probability
+        self.upright = upright
+        self._rendering = Rendering(
+            parse_background(background, "RGBImageField: background"),
+            parse_range(pixel_range, "RGBImageField: pixel_range"),
+        )
         if max_resolution is not None:
             _check_range("max_resolution", max_resolution, 1, np.inf)
         if write_mode != "raw":
@@ -84,8 +105,19 @@ class RGBImageField(BuiltinField):
     def _members(self) -> tuple[str, ...]:
         return IMAGE_METADATA.names or ()
 
+    def with_default(self, upright: bool | None) -> RGBImageField:
+        """A copy for one dataset. `upright` applies unless the user has chosen, and None refuses a turned photo."""
+        field = copy.copy(self)
+        field.upright_by_default = upright
+        return field
+
+    def to_rgb(self, value: Any) -> np.ndarray:
+        """The value's pixels, before they are shrunk."""
+        upright = self.upright_by_default if self.upright is None else self.upright
+        return image_codec.to_rgb(value, self._rendering, upright)
+
     def serialise(self, value: Any) -> tuple[tuple[int, int, int, int], np.ndarray]:
-        pixels = image_codec.shrink(image_codec.to_rgb(value), self.max_resolution)
+        pixels = image_codec.shrink(self.to_rgb(value), self.max_resolution)
         height, width, _ = pixels.shape
         if max(height, width) > _LONGEST_SIDE:
             raise ValueError(f"{width} x {height} pixels is over {_LONGEST_SIDE:,} a side. Set a maximum resolution")

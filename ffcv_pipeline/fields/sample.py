@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
 
 from .base import BuiltinField
-from .image_codec import to_rgb
 from .tied import Size, TiedField
 
 # The writer sets this to (seed, position of the sample). `Field.encode` has no argument that could carry it.
@@ -42,7 +41,7 @@ def serialise_sample(
             if number not in ties:
                 value = values[number]
                 if number in ties.values():
-                    value = to_rgb(value)
+                    value = cast(Any, field).to_rgb(value)  # It is an RGBImageField.
                     originals[number] = value.shape[:2]
                 encoded[number] = field.serialise(value)
         for number, image in ties.items():

@@ -1,4 +1,4 @@
-"""An image file's bytes to pixels: those of Pillow's `Image.open(f).convert("RGB")`, which torchvision trains on."""
+"""An image file's bytes to pixels: for an opaque 8-bit image, those of Pillow's `convert("RGB")`."""
 
 import contextlib
 import io
@@ -13,9 +13,10 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageEr
 from .._utils.changes import is_collecting, remark
 from .._utils.limits import shortage
 from ..format import jpeg_header
-from . import depth, opencv, pillow
+from . import opencv, pillow
 from .opencv import LONGEST_JPEG_SIDE
 from .pillow import quiet
+from .rendering import Decoded, Rendering, render
 
 _MOST_PIXELS = 250_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")  # None that runs another program.
@@ -29,10 +30,10 @@ class UnreadableImage(ValueError):
     """The text finishes "Cannot use the image a.jpg: ..."."""
 
 
-def decode_image(data: bytes, upright: bool | None = False) -> np.ndarray:
+def decode_image(data: bytes, rendering: Rendering) -> np.ndarray:
     """H x W x 3 RGB, whatever the file's name says its format is. Raises UnreadableImage if the image is at fault.
 
-    `upright` says whether to apply EXIF rotation. With None the caller decides that, and tells the user.
+    EXIF rotation is left to the caller: see `orientation_of`.
     It is safe in several threads, except while the writer collects remarks, which takes over standard error.
     """
     if not data:
@@ -40,11 +41,20 @@ def decode_image(data: bytes, upright: bool | None = False) -> np.ndarray:
     with contextlib.ExitStack() as stack:
         complaints = stack.enter_context(opencv.complaints()) if is_collecting() else []
         pixels = _decode_ordinary_jpeg(data)
-        if pixels is None:
-            pixels = _decode_with_pillow(data)
+        decoded = _decode_with_pillow(data) if pixels is None else Decoded(pixels)
     if any(sign in line.lower() for line in complaints for sign in _SIGNS_OF_LOSS):
         remark("Stored what could be decoded of a JPEG with corrupt data, so part of the picture may be wrong")
-    return pixels if upright is None else pillow.orient(pixels, orientation_of(data), upright)
+    try:
+        return render(decoded, rendering)
+    except ValueError as error:
+        raise UnreadableImage(str(error)) from error
+
+
+def decode_deep(data: bytes) -> Decoded | None:
+    """The values of an image with more than 8 bits a channel. Of any other, only the header is read."""
+    with _translate_errors(data), opened(_without_metadata(data) if data.startswith(_PNG) else data) as image:
+        is_deep = pillow.is_deep_grey(image) or _is_deep_colour(image)
+    return _decode_with_pillow(data) if is_deep else None
 
 
 def _decode_ordinary_jpeg(data: bytes) -> np.ndarray | None:
@@ -61,7 +71,7 @@ def _decode_ordinary_jpeg(data: bytes) -> np.ndarray | None:
     return None
 
 
-def _decode_with_pillow(data: bytes) -> np.ndarray:
+def _decode_with_pillow(data: bytes) -> Decoded:
     with _translate_errors(data):
         try:
             return _pillow_pixels(data)
@@ -114,25 +124,26 @@ def orientation_of(data: bytes) -> int:
     return 1
 
 
-def _pillow_pixels(data: bytes) -> np.ndarray:
+def _pillow_pixels(data: bytes) -> Decoded:
     with opened(data) as image:
         if image.format == "JPEG":
             image.decodermaxblock = len(data)  # libjpeg cannot take arithmetic coding in pieces.
-        deep_colour = image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in str(image.tile)
-        pixels = pillow.pillow_pixels(image)
+        is_deep_colour = _is_deep_colour(image)
+        decoded = pillow.decode_pillow(image)
         pillow.remark_on_frames(image)
-    return _deep_colour(data, pixels) if deep_colour else pixels
+    if not is_deep_colour:
+        return decoded
+    # Pillow reads only the high bytes of 16-bit colour.
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if values is None or not np.array_equal(values[:, :, ::-1] // 256, decoded.values):
+        return Decoded(decoded.values.astype(np.uint16) * 257, 16, decoded.alpha)
+    return Decoded(values[:, :, ::-1], 16, decoded.alpha)
 
 
-def _deep_colour(data: bytes, high_bytes: np.ndarray) -> np.ndarray:
-    """Pillow reads only the high bytes of 16-bit colour. Where those are black, OpenCV can read the rest."""
-    if high_bytes.max() < depth.DARKEST_PICTURE:
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-        values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-        if values is not None and values.dtype == np.uint16:
-            return depth.to_8_bits(values[:, :, ::-1], 16)
-    remark(depth.HIGH_BITS)
-    return high_bytes
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """It can be told only before the image is loaded."""
+    return image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in str(image.tile)
 
 
 def _without_metadata(png: bytes) -> bytes:

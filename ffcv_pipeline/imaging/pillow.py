@@ -1,4 +1,4 @@
-"""The RGB pixels of a Pillow image, with a remark on whatever a viewer would show differently."""
+"""The pixels of a Pillow image, with a remark on whatever a viewer would show differently."""
 
 import contextlib
 import warnings
@@ -8,11 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from .._utils.changes import is_collecting, remark
-from .depth import to_8_bits
-
-TRANSPARENCY = "Dropped transparency, which shows whatever colour lay under it"
-TURNED = "Turned these upright, as their EXIF tag says"
-NOT_TURNED = "Ignored EXIF rotation, so these are rotated differently than in an image viewer"
+from .rendering import FLOAT, Decoded
 
 
 @contextlib.contextmanager
@@ -32,19 +28,22 @@ def quiet() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS = limit
 
 
-def pillow_pixels(image: Image.Image) -> np.ndarray:
-    """Those of `image.convert("RGB")`, except for deep grey, which Pillow would clip at 255."""
+def decode_pillow(image: Image.Image) -> Decoded:
+    """The colours are those of `image.convert("RGB")`, except for deep grey, which Pillow would clip at 255."""
     image.load()
     remark_on_profile(image.info.get("icc_profile"))
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        return _deep_grey(image)[:, :, None].repeat(3, axis=2)
+    if is_deep_grey(image):
+        return _deep_grey(image)
     if image.mode in ("CMYK", "LAB"):
         remark(f"Converted {image.mode} to RGB by Pillow's formula, which can shift colours")
     if image.has_transparency_data:
-        image = image if image.mode in ("RGBA", "RGBa", "La") else image.convert("RGBA")
-        if np.asarray(image)[:, :, -1].min() < 255:
-            remark(TRANSPARENCY)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        pixels = np.asarray((image.convert("LA") if image.mode == "La" else image).convert("RGBA"))
+        return Decoded(pixels[:, :, :3], alpha=pixels[:, :, 3])
+    return Decoded(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
+
+
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
 def remark_on_frames(image: Image.Image) -> None:
@@ -71,11 +70,11 @@ def orientation(data: bytes | None) -> int:
     return 1
 
 
-def orient(pixels: np.ndarray, tag: int, upright: bool) -> np.ndarray:
-    """Apply an EXIF orientation or not, and tell the user which."""
-    if tag != 1:
-        remark(TURNED if upright else NOT_TURNED)
-    return turned_upright(pixels, tag) if upright else pixels
+def remark_on_turn(is_turned: bool) -> None:
+    if is_turned:
+        remark("Turned these upright, as their EXIF tag says")
+    else:
+        remark("Ignored EXIF rotation, so these are rotated differently than in an image viewer")
 
 
 def turned_upright(pixels: np.ndarray, tag: int) -> np.ndarray:
@@ -84,12 +83,11 @@ def turned_upright(pixels: np.ndarray, tag: int) -> np.ndarray:
     return pixels[:: -1 if tag in (3, 4, 7, 8) else 1, :: -1 if tag in (2, 3, 6, 7) else 1]
 
 
-def _deep_grey(image: Image.Image) -> np.ndarray:
+def _deep_grey(image: Image.Image) -> Decoded:
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     bits = 16 if image.mode.startswith("I;16") or image.format in ("PNG", "PPM") else 32
     bits = max(tags.get(ExifTags.Base.BitsPerSample, (bits,))[0], 8)
     if image.mode == "I" and tags and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1:
         values = values.view(np.uint32)  # Pillow has no mode for unsigned 32 bits.
-    pixels = to_8_bits(values, bits)
     white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0  # Pillow sees to it only up to 8 bits.
-    return 255 - pixels if white_is_zero else pixels
+    return Decoded(values, FLOAT if image.mode == "F" else bits, white_is_zero=white_is_zero)

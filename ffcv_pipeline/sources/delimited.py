@@ -1,9 +1,12 @@
 """Reading a table of comma-separated values, or the like, as a spreadsheet or a person has saved it."""
 
+import ast
+import contextlib
 import csv
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ..errors import DatasetError
 from . import names
@@ -13,11 +16,23 @@ _MOST_LINES_ABOVE_THE_HEADING = 1000
 _LONGEST_CELL = 1 << 24
 _CHARACTERS_TO_SNIFF = 1000
 _SEPARATORS = "\t;|,"  # A comma is the likeliest to stand inside a title.
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
+_ITEM = re.compile(rf"{_QUOTED.pattern}|-?\d+(?:\.\d*)?", re.DOTALL)
 
 
 def plain(title: str) -> str:
     """A column's title without what people vary: case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", title.casefold())
+
+
+def as_list(cell: Any, *, numbers: bool) -> Any:
+    """The list that pandas wrote into a cell, as "['a', 'b']" or, from an array, "[1 2]". Any other cell as it is."""
+    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+        item = _ITEM if numbers else _QUOTED
+        if not item.sub("", cell[1:-1]).replace(",", "").strip():
+            with contextlib.suppress(SyntaxError, ValueError):
+                return [ast.literal_eval(text) for text in item.findall(cell.replace("\n", " "))]
+    return cell
 
 
 class Delimited:
@@ -60,6 +75,10 @@ class Delimited:
         reader, offset = csv.reader(ended, delimiter=self._separator, skipinitialspace=True, strict=True), 0
         try:
             for cells in reader:
+                if reader.line_num > offset + 1 and self._are_rows(lines[offset : reader.line_num]):
+                    raise csv.Error(
+                        f"a quoted cell runs on through the rows up to line {self._start + 1 + reader.line_num}"
+                    )
                 yield offset, [cell.strip() for cell in cells]
                 offset = reader.line_num
         except csv.Error as error:
@@ -67,6 +86,15 @@ class Delimited:
                 f"{self._path}, line {self._start + 2 + offset}: the quotation marks do not pair up ({error}). Put a "
                 "cell that starts with one between quotation marks, and double those inside it."
             ) from error
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether the lines of one record look like a row each, which a stray quotation mark has joined."""
+        first, *rest = ([cell.strip(' "') for cell in line.split(self._separator)] for line in lines if line.strip())
+        if any(map(names.is_image, first)):
+            return any(len(row) >= len(first[:2]) and any(map(names.is_image, row)) for row in rest)
+        # The images have ids, or stand after the cell that spans the lines.
+        has_later_image = any(map(names.is_image, rest[-1] if rest else ()))
+        return not has_later_image and all(len(row) >= len(self.titles) > 1 for row in (first, *rest))
 
 
 def _sniff_separator(line: str) -> str:

@@ -22,7 +22,7 @@ from .location import Location, is_folder, list_folder, unreadable
 _THREADS = 8  # On a network file system, listing is mostly waiting.
 _FILES_A_TASK = 1024
 _PATHS_TO_TRY = 32
-_WRAPPERS = ("data", "dataset", "photos", "pictures", "classes", "test")
+_WRAPPERS = ("data", "dataset", "photos", "pictures", "classes")
 T = TypeVar("T")
 
 
@@ -31,6 +31,8 @@ class Files(SeekableImages):
 
     def __init__(self, folder: Path, image_names: Names, notes: Sequence[str] = ()) -> None:
         self.folder, self.names, self.notes = str(folder), image_names, notes
+        is_generic_name = names.IMAGE_FOLDER.fullmatch(folder.name) or folder.name.lower() in _WRAPPERS
+        self.origin = f"{folder.parent.name}/{folder.name}" if is_generic_name else folder.name
 
     def where(self, index: int) -> str:
         return f"{self.folder}/{self.names[index]}"
@@ -114,7 +116,9 @@ def image_folders(location: Location, most: int | None = None) -> list[Path]:
 def is_generic(folder: Path) -> bool:
     """Whether its name is one for a folder of images rather than for a class."""
     name = folder.name
-    return bool(names.IMAGE_FOLDER.fullmatch(name) or names.splits_mentioned(name) or name.lower() in _WRAPPERS)
+    return bool(
+        names.IMAGE_FOLDER.fullmatch(name) or names.splits_mentioned(name) or name.lower() in (*_WRAPPERS, "test")
+    )
 
 
 def find_wrapper(location: Location) -> Location | None:
@@ -164,6 +168,7 @@ class PathFinder:
         self.folder = folder
         self._entries: dict[str, frozenset[str]] = {}
         self._relative: dict[str, str] = {}
+        self._by_id: dict[str, dict[str, list[str]]] = {}
 
     @staticmethod
     def best(paths: Sequence[str], candidates: Sequence[Path], table: Path) -> "PathFinder":
@@ -176,7 +181,7 @@ class PathFinder:
             raise DatasetError(f"{table} gives its images as URLs. Download them, and give their paths instead.")
         raise DatasetError(
             f"The images that {table} names, such as {paths[0]!r:.200}, are not in {candidates[0]}. "
-            "Add --images with the folder that their paths start from. A path must end with the file's extension."
+            "Add --images with the folder that their paths start from."
         )
 
     def files(self, paths: Sequence[str], table: Path) -> Files:
@@ -202,7 +207,28 @@ class PathFinder:
         for spelling in (slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))):
             if self._is_listed(spelling):
                 return spelling
+        if not names.is_image(slashed):
+            return self._find_id(slashed)
         return slashed if os.path.isfile(self.folder / slashed) else None  # The file system may ignore case.
+
+    def _find_id(self, path: str) -> str | None:
+        """An image named without its extension. A spreadsheet may also have made the number 7 or 7.0 of "007"."""
+        parent, slash, name = path.rpartition("/")
+        if parent not in self._by_id:
+            self._by_id[parent] = defaultdict(list)
+            for entry in sorted(filter(names.is_image, self._entries[parent])):
+                stem = unicodedata.normalize("NFC", entry.rpartition(".")[0])
+                self._by_id[parent][stem].append(entry)
+                if stem.isdecimal():
+                    self._by_id[parent]["/" + stem.lstrip("0")].append(entry)
+        by_id = self._by_id[parent]
+        found = by_id.get(unicodedata.normalize("NFC", name)) or by_id.get("/" + name.removesuffix(".0").lstrip("0"))
+        if found and len(found) > 1:
+            raise DatasetError(
+                f"The id {name} may mean any of {format_list(found)} in {self.folder / parent}. Give the file's whole "
+                "name in the table."
+            )
+        return parent + slash + found[0] if found else None
 
     def _is_listed(self, path: str) -> bool:
         parent, _, name = path.rpartition("/")

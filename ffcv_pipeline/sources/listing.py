@@ -86,10 +86,12 @@ class Images(ABC):
 
     Attributes:
         names: Relative to the source, so that the written file is the same wherever the source lies.
+        origin: The last part of the path that the names start from. It tells train/a.jpg from val/a.jpg.
         notes: What the user should know about the listing.
     """
 
     names: Names
+    origin: str
     notes: Sequence[str] = ()
 
     @abstractmethod

@@ -90,9 +90,21 @@ def locate(source: Source, wanted: str | None) -> Location:
 
 def _own_split(folder: Path, wanted: str | None) -> str | None:
     name = names.split_name(re.sub(r"_images(_\d+)?$", "", folder.name))
-    if name in names.SPLITS or (name == "test" and (folder.parent / "train").exists()):
+    if name in names.SPLITS:
         return name
+    if twin := training_twin(folder):
+        return twin[0]
     return wanted if wanted and names.mentions(folder.name, wanted) else None
+
+
+def training_twin(folder: Path) -> tuple[str, Path] | None:
+    """The split of a folder such as `test` or `cars_val2017`, and the training folder beside it."""
+    if word := re.search(r"(?<![a-z])(val|valid|validation|test|testing)(?![a-z])", folder.name, re.IGNORECASE):
+        for spelling in ("train", "training", "Train", "Training", "TRAIN"):
+            twin = folder.with_name(folder.name[: word.start()] + spelling + folder.name[word.end() :])
+            if os.path.isdir(twin):
+                return names.split_name(word[0]), twin
+    return None
 
 
 def _expand(name: str) -> list[str]:
@@ -142,9 +154,9 @@ def group_by_split(files: Sequence[Path], wanted: str | None, location: Location
     }
     if all(split in groups or paths for split, paths in loose.items()):
         groups = loose | groups
-    for split in {"train", "val"} & set(groups):
+    for split in [*filter(None, groups)]:
         series = {path: _SHARD_NUMBER.sub("", path.name.lower()) for path in groups[split]}
-        bases = [re.escape(name) for name in set(series.values()) if name.endswith(tuple(names.SPLITS))]
+        bases = [re.escape(name) for name in set(series.values()) if name.endswith((*names.SPLITS, split))]
         for path, name in series.items():
             if bases and re.match(rf"({'|'.join(bases)})(\d|[-_. ]+[a-z])", name):  # "train_extra" beside "train"
                 groups[split].remove(path)

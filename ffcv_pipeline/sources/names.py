@@ -1,6 +1,7 @@
 """What the name of a file or folder says about it."""
 
 import re
+from collections.abc import Sequence
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
 IMAGE_FOLDER = re.compile(r"(jpeg|png|raw|all)?[-_ ]?(images?|imgs?)([-_ ]?\d+)?", re.IGNORECASE)
@@ -50,6 +51,12 @@ def is_wnid(name: str) -> bool:
     return bool(re.fullmatch(r"n\d{8}", name))
 
 
+def are_imagenet_classes(class_names: Sequence[str]) -> bool:
+    """Whether they are all wnids, or are ImageNet's 1,000 in words."""
+    is_in_words = len(class_names) == 1000 and class_names[0].lower().startswith("tench")
+    return is_in_words or (bool(class_names) and all(map(is_wnid, class_names)))
+
+
 def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
@@ -57,7 +64,7 @@ def is_image(name: str) -> bool:
 def split_name(name: str) -> str:
     """One spelling for each split: "val" for "Validation", and "train" for an unpacked "ILSVRC2012_img_train"."""
     name = re.sub(r"^ilsvrc\d+_img_", "", name.strip().lower())
-    return SPLITS.get(name, name)
+    return "test" if name == "testing" else SPLITS.get(name, name)
 
 
 def splits_mentioned(name: str) -> set[str]:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import ConfigError
+from ..imaging.rendering import Rendering, parse_background, parse_range
 from .holdout import check_fraction
 from .names import split_name
 
 ANNOTATIONS = ("mask", "boxes", "keypoints")
-_FOR_ALL_FORMATS = ("split", "format", "no_labels", "classes", "limit", "val_fraction", "encoding", "upright")
+_FOR_PIXELS = ("upright", "background", "pixel_range")
+_FOR_ALL_FORMATS = ("split", "format", "no_labels", "no_text", "classes", "limit", "val_fraction", "encoding")
 
 
 @dataclass
@@ -33,8 +35,16 @@ class Options:
     annotations: Sequence[str] | None = None
     ignore_index: int | None = None
     val_fraction: float | None = None
+    split_column: str | None = None
+    no_text: bool = False
+    allow_missing_shards: bool = False
+    background: str | Sequence[int] | None = "white"
+    pixel_range: str | Sequence[float] | None = None
 
     def __post_init__(self) -> None:
+        self.rendering()
+        if self.no_text and self.text_column:
+            raise ConfigError("--no-text and --text-column contradict each other. Give one of them.")
         self.split = split_name(self.split or "") or None
         if self.no_labels and self.label_column:
             raise ConfigError("--no-labels and --label-column contradict each other. Give one of them.")
@@ -55,14 +65,19 @@ class Options:
             if not self.annotations or set(self.annotations) - set(ANNOTATIONS):
                 raise ConfigError(f"--annotations is {given!r}. Give any of {', '.join(ANNOTATIONS)}, with commas.")
 
+    def rendering(self) -> Rendering:
+        background = parse_background(self.background, "--background")
+        return Rendering(background, parse_range(self.pixel_range, "--pixel-range"))
+
     @property
     def names_columns(self) -> bool:
-        return bool(self.image_column or self.label_column or self.text_column)
+        return bool(self.image_column or self.label_column or self.text_column or self.split_column)
 
     def not_among(self, supported: Sequence[str]) -> list[str]:
         """The options that were given and would have no effect on a format with the `supported` ones."""
         given = [name for name, value in vars(self).items() if value is not None and value is not False]
-        return [f"--{name.replace('_', '-')}" for name in given if name not in (*_FOR_ALL_FORMATS, *supported)]
+        known = (*_FOR_ALL_FORMATS, *_FOR_PIXELS, *supported)
+        return [f"--{name.replace('_', '-')}" for name in given if name not in known]
 
 
 def _folder(option: str, given: str | os.PathLike[str] | None) -> Path | None:

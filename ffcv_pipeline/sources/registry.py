@@ -16,7 +16,7 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "folders": Format("a folder for each class", matches_any_folder=True),
+    "folders": Format("a folder for each class, or images with a .txt caption each", matches_any_folder=True),
     "imagenet": Format("ImageNet as image-net.org, Kaggle or Hugging Face has it"),
     "webdataset": Format("tar shards"),
     "parquet": Format("Parquet files"),

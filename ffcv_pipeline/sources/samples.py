@@ -8,17 +8,18 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._utils.changes import remark
 from .._utils.text import format_list
 from ..errors import ConfigError, DatasetError, SampleError
 from ..fields import Field, IntField
 from ..imaging.decoding import UnreadableImage, decode_image, orientation_of, stored_size
-from ..imaging.pillow import NOT_TURNED, TURNED, turned_upright
+from ..imaging.pillow import remark_on_turn, turned_upright
+from ..imaging.rendering import Rendering
 from . import names
 from .files import read_lines
 from .holdout import is_held_out
@@ -26,6 +27,7 @@ from .labels import label_notes
 from .listing import Classes, Images, Size, Values
 from .location import Source
 from .options import Options
+from .pixel_ranges import PixelRanges
 from .splits import NOT_IN_TRAINING, Found, composed, find_split, number_by_training
 
 _LEFT_OUT = -1
@@ -45,11 +47,18 @@ class Samples:
     class_names: list[str]
     values: dict[str, Values]
     notes: list[str]
+    rendering: Rendering
 
-    @property
+    @cached_property
     def upright(self) -> bool:
-        """Whether EXIF rotation is applied to an image whose annotations do not decide it."""
-        return bool(self.options.upright)
+        """Whether EXIF rotation is applied to an image whose annotations do not decide it.
+
+        ImageNet's photos stay as they are stored, because its published results and weights are for those pixels.
+        """
+        if self.options.upright is not None:
+            return self.options.upright
+        is_imagenet = names.IMAGENET_IMAGE.match(os.path.basename(self.images.names[0]))
+        return not (is_imagenet or names.are_imagenet_classes(self.class_names))
 
     def fields(self, image: Field) -> dict[str, Field]:
         label = {} if self.labels is None else {"label": IntField()}
@@ -63,13 +72,13 @@ class Samples:
         for values in self.values.values():
             turn = values.is_upright(index, stored, stored[::-1] if tag > 4 else stored) if turn is None else turn
         turn = self.upright if turn is None else turn
-        remark(TURNED if turn else NOT_TURNED)
+        remark_on_turn(turn)
         return tag if turn else 1
 
     def pixels(self, index: int, data: bytes) -> np.ndarray:
         """H x W x 3 RGB, perhaps as a view. Raises SampleError if the image is at fault."""
         try:
-            pixels = decode_image(data, upright=None)
+            pixels = decode_image(data, self.rendering)
         except UnreadableImage as error:
             raise SampleError(str(error)) from error
         return turned_upright(pixels, self.orientation(index, data, (pixels.shape[0], pixels.shape[1])))
@@ -142,7 +151,11 @@ def select(found: Found, options: Options, workers: int) -> Samples:
     if not len(chosen):
         raise DatasetError(f"No class among the {description} has two images, so --val-fraction can hold out none.")
     notes = [*found.notes, *listing.notes, *listing.images.notes, *notes]
-    return Samples(split, found.format, options, listing.images, labels, chosen, class_names, listing.values, notes)
+    rendering = options.rendering()
+    rendering = rendering._replace(pixel_range=rendering.pixel_range or PixelRanges(listing.images, found.training))
+    return Samples(
+        split, found.format, options, listing.images, labels, chosen, class_names, listing.values, notes, rendering
+    )
 
 
 def _in_part(images: Images, labels: np.ndarray | None, options: Options) -> np.ndarray:

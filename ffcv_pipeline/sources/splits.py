@@ -16,7 +16,7 @@ from .._utils.text import format_list
 from ..errors import ConfigError, DatasetError
 from . import files, names
 from .listing import Classes, Listing, Match, Priority, Refused, Split, skipped_notes
-from .location import Location, Source, list_folder, locate
+from .location import Location, Source, list_folder, locate, training_twin
 from .options import Options
 from .registry import EXPECTED, FORMATS, load_format
 
@@ -38,6 +38,7 @@ class Found:
     """The split to read. `training` looks for the split whose classes number this one's, if that is another."""
 
     name: str
+    is_named: bool  # False if it is called train only because nothing says otherwise
     format: str
     split: Split
     notes: list[str]
@@ -62,9 +63,8 @@ def find_split(source: Source | Location, options: Options, *, need_splits: bool
     if root.has_splits() or (root.names and not candidates):
         name = _choose_name(root.names, location, options.split)
         candidates = root.candidates(name)
-    elif candidates:
-        _choose_name([name], location, options.split)
     chosen = _choose(candidates, root.folders.get(name, [location.path])[0], options)
+    _choose_name([name], location, options.split)
     if unused := options.not_among(load_format(chosen.format).OPTIONS):
         raise ConfigError(f"{unused[0]} does not apply to the {chosen.split.description}. Leave it out.")
     notes = list(chosen.notes)
@@ -73,7 +73,10 @@ def find_split(source: Source | Location, options: Options, *, need_splits: bool
         notes += skipped_notes({"the folders beside it": beside})
     elif options.split is None:
         notes += skipped_notes({"the other splits": [other for other in root.names if other != name]})
-    return Found(name, chosen.format, chosen.split, notes, lambda: None if name == "train" else root.training())
+    is_named = bool(options.split or location.split or name in root.names)
+    return Found(
+        name, is_named, chosen.format, chosen.split, notes, lambda: None if name == "train" else root.training()
+    )
 
 
 def split_names(source: Source) -> list[str]:
@@ -156,7 +159,9 @@ class _Root:
         if self._options.format and not root.candidates("train"):  # It may be in another format.
             root = _Root(root._location, replace(self._options, format=None))
         if "train" not in root.names:
-            return None
+            if not (location.split and (twin := training_twin(location.path))):
+                return None
+            return _choose(root.in_folder(list_folder(twin[1], "train"), "train"), twin[1], root._options).split
         return _choose(root.candidates("train"), root.folders.get("train", [location.path])[0], root._options).split
 
 
@@ -253,18 +258,25 @@ def _refuse_parent_of_a_dataset(location: Location, candidates: list[_Candidate]
 def number_by_training(listing: Listing, labels: np.ndarray, training: Classes) -> tuple[Classes, np.ndarray]:
     """The classes and labels of another split, as the training split numbers them."""
     exact = training.labels()
-    if listing.numbered and not training.are_names:  # The numbers stand, so only the names can come from training.
-        for name, label in listing.classes.labels().items():
-            # A name can stand for two classes, as "crane" does in ImageNet.
-            if not name.isdecimal() and exact.get(name, label) != label and training.names[label : label + 1] != [name]:
-                raise DatasetError(
-                    f"The class {name} has the label {label} in the validation split and {exact[name]} in the training "
-                    "split, so a model would be judged by the wrong labels. Get both splits from the same dataset."
-                )
-        return training if int(labels.max()) < len(training.names) else listing.classes, labels
     known = {composed(name): label for name, label in exact.items()}
-    relabel = np.array([exact.get(name, known.get(composed(name), NOT_IN_TRAINING)) for name in listing.classes.names])
-    return training, relabel[labels]
+    if not listing.numbered or training.are_names:
+        names_in_order = listing.classes.names
+        relabel = np.array([exact.get(name, known.get(composed(name), NOT_IN_TRAINING)) for name in names_in_order])
+        return training, relabel[labels]
+    # A stored number stands, unless the class's name shows that the training split gives it another.
+    relabel = np.arange(len(listing.classes.names))
+    named = {(label, names.is_wnid(name)) for name, label in exact.items() if not name.isdecimal()}
+    has_words = any(not is_wnid for _, is_wnid in named)
+    for name, label in listing.classes.labels().items():
+        # A name can stand for two classes, as "crane" does in ImageNet.
+        if name.isdecimal() or training.names[label : label + 1] == [name]:
+            continue
+        if composed(name) in known:
+            relabel[label] = known[composed(name)]
+        elif (label, True) in named if names.is_wnid(name) else has_words:
+            relabel[label] = NOT_IN_TRAINING
+    labels = relabel[labels]
+    return training if int(labels.max()) < len(training.names) else listing.classes, labels
 
 
 def composed(name: str) -> str:

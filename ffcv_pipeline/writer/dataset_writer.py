@@ -18,6 +18,7 @@ from ..errors import ConfigError, SampleError, WriteError
 from ..fields import Field, RGBImageField
 from ..format import layout
 from ..format.extension import Description
+from ..sources.names import are_imagenet_classes
 from .assembler import Assembler
 from .chunk import pickled
 from .feed import Feed, write_feed
@@ -34,7 +35,7 @@ class DatasetWriter:
     """Writes a dataset file. Its bytes depend on the samples, the fields and `seed`, not on the number of workers.
 
     The file gets its name when it is complete. Until then, and after any failure, that name keeps what it had.
-    There is one warning for each kind of change that the fields made to the samples, such as dropping transparency.
+    There is one warning for each kind of change that the fields made to the samples, such as turning a photo upright.
 
     Args:
         fname: The file to write, or a URL such as "s3://bucket/train.ffcv". Missing folders are made. A file that is
@@ -73,7 +74,7 @@ class DatasetWriter:
             raise ConfigError(f"page_size is {page_size:,}. Give a power of two from 2 MiB (1 << 21) to 2 GiB.")
         if self.seed < 0:
             raise ConfigError(f"seed is {seed}. Give 0 or more.")
-        self._schema = Schema(fields)
+        self._schema = Schema(fields, upright=not are_imagenet_classes(self.class_names or ()))
         self.metadata_type = self._schema.row_type
         self._shows_progress = progress
         self.skip_bad = skip_bad
@@ -110,7 +111,10 @@ class DatasetWriter:
                     raise SampleError(problem) from error
                 raise WriteError(f"Cannot write sample {index}: {problem}") from error
 
-        self._write(Feed(len(order), _as_python_values(order), load, "sample {}".format, task_length=chunksize))
+        classes = getattr(dataset, "wnids", getattr(dataset, "classes", None))  # as torchvision names them
+        is_imagenet = isinstance(classes, list) and are_imagenet_classes([str(name) for name in classes])
+        feed = Feed(len(order), _as_python_values(order), load, "sample {}".format, task_length=chunksize)
+        self._write(feed, Schema(self.fields, upright=False) if is_imagenet else self._schema)
 
     def from_iterable(self, samples: Iterable[Any]) -> None:
         """Write the samples in the order in which they come. The file is the one that a list of them would give.
@@ -118,7 +122,8 @@ class DatasetWriter:
         Args:
             samples: A generator, an `IterableDataset` or any other iterable of tuples, of any length. It is read once,
                 in this process, and each sample is pickled for a worker. So yield an image's path or encoded bytes
-                rather than its pixels: the workers then do the decoding.
+                rather than its pixels: the workers then do the decoding. A path is read before the next sample is
+                asked for, so its file may be reused.
         """
         if isinstance(samples, str | bytes | Mapping) or not (
             isinstance(samples, Iterable) or hasattr(samples, "__getitem__")
@@ -132,9 +137,10 @@ class DatasetWriter:
                 raise SampleError(ref.problem)
             return pickle.loads(ref.sample)
 
-        self._write(Feed(None, _pickle_each(samples), load, str, ref_size=lambda ref: len(ref.sample)))
+        refs = _pickle_each(samples, self._schema)
+        self._write(Feed(None, refs, load, str, ref_size=lambda ref: len(ref.sample)), self._schema)
 
-    def _write(self, feed: Feed) -> None:
+    def _write(self, feed: Feed, schema: Schema) -> None:
         description = self._description()
         if self.skip_bad:
             feed.on_bad = lambda ref, reason: description.skipped.append([feed.describe(ref), reason])
@@ -142,7 +148,7 @@ class DatasetWriter:
             self.num_samples = write_feed(
                 file,
                 feed,
-                self._schema,
+                schema,
                 description,
                 seed=self.seed,
                 num_workers=self.num_workers,
@@ -196,23 +202,29 @@ class _Pickled(NamedTuple):
         return f"sample {self.number}"
 
 
-def _pickle_each(samples: Iterable[Any]) -> Iterator[_Pickled]:
-    """At once, because a generator may fill the same array again for its next sample."""
+def _pickle_each(samples: Iterable[Any], schema: Schema) -> Iterator[_Pickled]:
+    """At once, because a generator may fill the same array or file again for its next sample."""
     number = 0
     try:
         for sample in samples:
-            try:
-                ref = _Pickled(number, pickled(sample))
-            except Exception as error:  # Pickling a PIL image decodes it, so that can fail in any way.
-                if shortage(error):
-                    raise
-                ref = _Pickled(number, b"", f"it cannot be pickled for a worker ({type(error).__name__}: {error})")
-            yield ref
+            yield _pickle_one(number, sample, schema)
             number += 1
     except Exception as error:
         raise WriteError(
             f"Cannot write sample {number}: the iterable raised {type(error).__name__}: {error}"
         ) from error
+
+
+def _pickle_one(number: int, sample: Any, schema: Schema) -> _Pickled:
+    problem = "{1}"
+    try:
+        sample = schema.read_paths(sample)
+        problem = "it cannot be pickled for a worker ({0}: {1})"
+        return _Pickled(number, pickled(sample))
+    except Exception as error:  # Pickling a PIL image decodes it, so that can fail in any way.
+        if shortage(error):
+            raise
+        return _Pickled(number, b"", problem.format(type(error).__name__, error))
 
 
 def _settings(field: RGBImageField) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """The fields of a file being written, and how a dataset's sample is matched to them."""
 
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from .._utils.changes import remark
 from ..errors import ConfigError
 from ..fields import Field, FloatField, IntField, RGBImageField
 from ..fields.base import BuiltinField
+from ..fields.image_codec import read_file
 from ..fields.tied import TiedField
 from ..fields.type_ids import inherits, type_id_of
 from ..format import layout
@@ -18,10 +20,10 @@ from ..format import layout
 class Schema:
     """`portable` fields become bytes in the workers. `custom` ones store offsets, so they are encoded by the parent.
 
-    Both map a field's number to the field.
+    Both map a field's number to the field. `upright` is the default for image fields that have no annotations.
     """
 
-    def __init__(self, fields: Mapping[str, Field]) -> None:
+    def __init__(self, fields: Mapping[str, Field], upright: bool = True) -> None:
         if not isinstance(fields, Mapping) or not fields:
             raise ConfigError("fields must be a dict such as {'image': RGBImageField(), 'label': IntField()}.")
         for name, field in fields.items():
@@ -46,6 +48,21 @@ class Schema:
         self.custom = {number: field for number, field in enumerate(self.fields) if number not in self.portable}
         self.stored = {n: field for n, field in self.portable.items() if not isinstance(field, IntField | FloatField)}
         self.ties = {n: self._image_of(n, field) for n, field in enumerate(self.fields) if isinstance(field, TiedField)}
+        self.images = [number for number, field in self.portable.items() if isinstance(field, RGBImageField)]
+        for number in self.images:
+            default = None if number in self.ties.values() else upright
+            self.portable[number] = cast(RGBImageField, self.portable[number]).with_default(default)
+
+    def read_paths(self, sample: Any) -> Any:
+        """The sample with each image that is a path replaced by what the file holds now. Raises ValueError."""
+        if isinstance(sample, str | os.PathLike) and self.images and len(self.fields) == 1:
+            return (read_file(sample),)
+        if isinstance(sample, Mapping) and self.images:
+            names = [self.names[number] for number in self.images]
+            return {key: _read_if_path(value) if key in names else value for key, value in sample.items()}
+        if isinstance(sample, tuple | list) and len(sample) == len(self.fields):
+            return tuple(_read_if_path(value) if n in self.images else value for n, value in enumerate(sample))
+        return sample
 
     def _image_of(self, number: int, field: TiedField) -> int:
         """The number of the field that this one is tied to."""
@@ -80,6 +97,10 @@ class Schema:
         if isinstance(sample, Mapping):
             given = f"the keys {list(sample)}"
         raise ValueError(f"expected a tuple of one value for each field ({', '.join(self.names)}), got {given}")
+
+
+def _read_if_path(value: Any) -> Any:
+    return read_file(value) if isinstance(value, str | os.PathLike) else value
 
 
 def _stored_names(names: Iterable[str]) -> list[bytes]:

@@ -235,9 +235,9 @@ LAYOUTS = [
 ]
 
 
-def convert(source, output, split=None, *, classes=None, limit=None, workers=2, **changes):
+def convert(source, output, split=None, *, classes=None, limit=None, workers=2, source_options=None, **changes):
     """What the command does, without starting an interpreter for it. Images are stored raw at their own size."""
-    samples = open_source(source, workers, split=split, classes=classes, limit=limit)
+    samples = open_source(source, workers, split=split, classes=classes, limit=limit, **source_options or {})
     defaults = {"max_resolution": 9999, "compress_probability": 0, "jpeg_quality": 90, "seed": 0, "skip_bad": False}
     settings = Settings(shuffled=samples.split == "train", **defaults | changes)
     Conversion(samples, settings, output).run(workers, print)

@@ -124,13 +124,13 @@ def wide_gamut():
 
 
 ANNOUNCED = {
-    "EXIF rotation": [ODD["rotated"], ODD["rotated"] + b"\0"],
+    "upright": [ODD["rotated"], ODD["rotated"] + b"\0"],
     "transparency": [ODD["PNG with alpha"], ODD["palette"]],
     "CMYK": [ODD["CMYK"]],
     "frame": [saved(kind, save_all=True, append_images=[Image.new("RGB", (51, 37))]) for kind in ("GIF", "TIFF")],
     "colour profile": [wide_gamut()],
     "corrupt data": [saved()[:-300] + b"\xff\xd9"],
-    "highest 8 bits": [ODD["16-bit colour"]],
+    "deep pixels": [ODD["16-bit colour"]],
 }
 
 
@@ -161,8 +161,8 @@ def test_the_writer_warns_of_the_same_changes(tmp_path):
     images = [PIXELS, np.dstack([PIXELS, PIXELS[:, :, 0]]), Image.open(io.BytesIO(DEEP["12 bits in 16"]))]
     samples = [{"image": image, "label": 0} for image in images] + [{"image": PIXELS, "label": 0, "box": 1}]
     with pytest.warns(UserWarning) as caught:
-        write(tmp_path / "a", {"image": RGBImageField(), "label": IntField()}, samples)
+        write(tmp_path / "a", {"image": RGBImageField(pixel_range=(0, 4095)), "label": IntField()}, samples)
     lines = [str(warning.message) for warning in caught if warning.filename.endswith("helpers.py")]
-    for line, expected in zip(lines, ["transparency.*: sample 1", "keys.*: sample 3", "12.*: sample 2"], strict=True):
+    for line, expected in zip(lines, ["keys.*: sample 3", "transparency.*: sample 1", "4095.*: sample 2"], strict=True):
         assert re.search(expected, line)
     np.testing.assert_array_equal(Reader(tmp_path / "a")[2][0][:, :, 0], RAMP)

@@ -19,15 +19,16 @@ from tests.sources.layouts import WNIDS, image_bytes, put, tar_bytes
 
 IMAGE = image_bytes(0, 0)
 SHARD = tar_bytes([member for i in range(10) for member in [(f"{i}.jpg", IMAGE), (f"{i}.cls", b"%d" % (i % 2))]])
+SAME_KEYS = tar_bytes([("0.jpg", image_bytes(1, 1)), ("0.cls", b"0")])
 A_MEMBER = 1024  # a header and one block
 
 
-def listed(root, split=None):
-    return open_source(root, split=split)
+def listed(root, split=None, **options):
+    return open_source(root, split=split, **options)
 
 
-def said(root, split=None):
-    samples = listed(root, split)
+def said(root, split=None, **options):
+    samples = listed(root, split, **options)
     return "\n".join(samples.notes)
 
 
@@ -62,7 +63,6 @@ def test_whole_sources_get_no_warning(tmp_path, layout):
         (["train-000000.tar", "train-000002.tar"], "Warning.*missing: train-000001.tar.$"),
         (["train/0003.tar", "train/0004.tar"], "missing: 0001.tar, 0002.tar.$"),
         (["train-8.tar", "train-11.tar"], "missing: train-1.tar, .* and 6 more"),
-        (["train-0-of-3.tar", "train-1-of-3.tar"], "missing: train-2-of-3.tar.$"),
         (["train-0.tar", "train-1000.tar", "train-3000.tar"], "missing: train-2000.tar.$"),
         (["train-0.tar", "train-1.tar.part"], "Warning.*unfinished.*train-1.tar.part"),
         (["train/0.tar", "train/1.tar.zst"], "Warning.*1.tar.zst"),
@@ -77,9 +77,8 @@ def test_whole_sources_get_no_warning(tmp_path, layout):
         ([*PETS, "cat/masks/1.png"], "are of that class: cat/masks"),
         (["train/cat/1.jpg", "train-0.tar"], "Passed over.*train-0.tar.*--format webdataset"),
         (["1/a.jpg", "2/a.jpg", "10/a.jpg"], "1 has the label 0, 10 has the label 1.$"),
-        (["train/images/1.jpg"], "Warning.*only one class, images"),
+        (["train/cats/1.jpg"], "Warning.*only one class, cats"),
         (["n01440764/a/1.jpg", "n01440764/b/1.jpg"], "only one class, n01440764"),
-        (["images_001/1.jpg", "images_002/1.jpg"], "Warning.*images_001, images_002"),
         ({"train/a.tar": tar_bytes([("1.jpg", IMAGE)] * 2 + [("1.xml", b"")])}, "(?s)more than once: 1.jpg.*1.xml"),
         ({"train/a.tar": tar_bytes([("1.jpg", IMAGE)]), "train/b.tar": tar_bytes([])}, "no images in this split: b"),
         ({"train-0.tar": tar_bytes([("a.jpg", IMAGE), ("a.cls", b"1"), ("a.txt", b"")])}, "(?s)a.txt.*this split: 0"),
@@ -95,8 +94,8 @@ def test_one_line_says_so(tmp_path, files, line):
         ["train-1.tar", "train-2.tar", "train-2.tar.md5"],
         ["train-1-of-2.tar", "train-2-of-2.tar"],
         ["imagenet-train-2012.tar"],
-        ["train-20240101.tar", "train-20240301.tar"],
-        ["train-a-0.tar", "train-a-1.tar", "train-b-0.tar"],
+        {"train-20240101.tar": None, "train-20240301.tar": SAME_KEYS},
+        {"train-a-0.tar": None, "train-a-1.tar": None, "train-b-0.tar": SAME_KEYS},
         {"train-0.tar": SHARD[:-100] + b"junk" * 25},
         ["0/a.jpg", "1/a.jpg"],
         ["mask/a.jpg", "no_mask/a.jpg"],
@@ -123,6 +122,8 @@ def test_no_false_alarm(tmp_path, files):
         (["images/1.jpg", "labels.csv"], "labels.csv"),
         (["images/1.jpg", "images/metadata.jsonl"], "metadata.jsonl"),
         (["images/cat/1.jpg", "images/dog/1.jpg", "docs/figure.png"], "images looks like a folder of classes"),
+        (["train-0-of-3.tar", "train-1-of-3.tar"], "missing: train-2-of-3.tar. "),
+        (["train/images/1.jpg"], "not classes: images"),
         (["train2017/1.jpg", "val2017/1.jpg"], "look like splits"),
         ({f"train/0{i}.tar": tar_bytes([("a.jpg", IMAGE), ("a.json", b"")]) for i in range(2)}, "no KEY.cls"),
         ({"train-0.tar": tar_bytes([("a.jpg", IMAGE), ("a.cls", b"1\n2")])}, "class's number"),
@@ -169,13 +170,12 @@ def test_imagenet_is_counted(tmp_path):
 def test_parquet_files_that_are_missing_or_disagree(tmp_path):
     rows = [(IMAGE, None, 0), (IMAGE, None, 1)]
     layouts.write_parquet(tmp_path / "train-00001-of-00003-9f3a.parquet", rows, names=["cat", "dog"])
-    assert "train-00000-of-00003.parquet, train-00002-of-00003.parquet" in said(tmp_path)
+    assert "train-00000-of-00003.parquet, train-00002-of-00003.parquet" in said(tmp_path, allow_missing_shards=True)
     layouts.write_parquet(tmp_path / "validation-0.parquet", rows, names=["dog", "cat"])
-    with pytest.raises(DatasetError, match="dog has the label 0 in the validation split and 1"):
-        listed(tmp_path, "val")
+    assert listed(tmp_path, "val", allow_missing_shards=True).labels.tolist() == [1, 0]
     shutil.copy(tmp_path / "validation-0.parquet", tmp_path / "train-00002-of-00003-77c0.parquet")
     with pytest.raises(DatasetError, match="other class names"):
-        listed(tmp_path, "train")
+        listed(tmp_path, "train", allow_missing_shards=True)
 
 
 def test_webdataset_keys_end_at_the_first_dot_unless_they_hold_dots(tmp_path):

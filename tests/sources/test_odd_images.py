@@ -96,7 +96,7 @@ BAD = {
 @pytest.mark.parametrize("name", ODD)
 def test_pixels_are_pillows(tmp_path, capfd, name):
     path = put(tmp_path / "in/class/a.JPEG", ODD[name])
-    [(stored, _)] = convert(tmp_path / "in", tmp_path / "out")
+    [(stored, _)] = convert(tmp_path / "in", tmp_path / "out", source_options={"upright": False, "background": None})
     assert capfd.readouterr().err == ""
     np.testing.assert_array_equal(stored, Image.open(path).convert("RGB"))
 

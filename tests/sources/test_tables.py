@@ -102,6 +102,17 @@ def test_columns_are_chosen_and_the_rest_is_mentioned(root, out, capsys):
         ("a.csv", 'path,text\nb.png,"a dog\nc.png,a cat', "line 2: the quotation marks"),
         ("a.csv", "path,label\nx.png,dog", "such as 'x.png', are not in .*--images"),
         ("a.csv", "path,label\nb.png,dog\nx.png,dog", "x.png: it cannot be read"),
+        ("a.tsv", 'path\ttext\nb.png\t"To be\nc.png\t24"', "line 2: the quotation marks.*up to line 3"),
+        ("a.csv", 'id,text\nb,"To be\nc,24"', "line 2: the quotation marks"),
+        ("a.csv", "path,label\nb.png,cat\nc.png,cat\nb.png,dog", "Lines 2 and 4 .* b.png two labels"),
+        ("a.csv", "path,class,xmin\nb.png,cat,1\nb.png,cat,9", "Lines 2 and 3 .* two boxes"),
+        ("a.csv", "path,label\nb.png,cat\nc.png,cat|dog", "Line 3 .* several labels.*--classes"),
+        ("a.csv", "path,label\nb.png,cat;dog\nc.png,cow;dog", "Line 2 .* several labels"),
+        ("a.csv", "path,label\nb.png,cat\nin/é.png,dog\nc.png,cat dog", "Line 4 .* several labels"),
+        ("a.csv", "path,label\nb.png,7\nc.png,16 0", "Line 3 .* several labels"),
+        ("a.csv", "path,label\nb.png,\"['a', 'b']\"", r"Line 2 .* label \['a', 'b'\]"),
+        ("a.csv", "path,label\nb.png,[1 2]", r"Line 2 .* label \[1, 2\]"),
+        ("a.csv", "path,label\nb.png,<NA>", "Line 2 .* has no label"),
         ("a.jsonl", '{"path": "b.png", "label": [1, 2]}', r"label \[1, 2\]"),
         ("a.jsonl", '\n{"path": "b.png",', "line 2 is not JSON"),
     ],
@@ -112,7 +123,7 @@ def test_tables_that_cannot_be_used(root, out, name, content, message):
 
 
 def test_labels_that_are_nearly_the_same_get_a_warning(root, out, capsys):
-    table = put(root / "a.csv", "path,label\nb.png,wet dog\nb.png,wet\xa0dog\nc.png,Wet dog.\nc.png,cat")
+    table = put(root / "a.csv", "path,label\nb.png,wet dog\nb.png,wet\xa0dog\nin/é.png,Wet dog.\nc.png,cat")
     assert write(table, out).class_names == ["Wet dog.", "cat", "wet dog"]
     assert "differ only in case or punctuation: Wet dog., wet dog." in capsys.readouterr().out
 
@@ -232,3 +243,46 @@ def test_an_option_that_would_have_no_effect_is_refused(tmp_path, out, options):
     layouts.train_folders(tmp_path / "in")
     with pytest.raises(ConfigError, match="does not apply to the class folders"):
         write(tmp_path / "in", out, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.tsv", "file_name\ttext\nb.png\tcat\nc.png\tforest, path, trees", [("cat",), ("forest, path, trees",)]),
+        ("a.csv", ",file_name,label\n0,b.png,road\n1,c.png,path", [(1,), (0,)]),
+        ("a.csv", "id,label\nb,image\nc,path", [(0,), (1,)]),
+        ("a.csv", "path,label\nb.png,tensor(1)\nc.png,2.000000", [(1,), (2,)]),
+        ("a.csv", "path,label\nb.png,['dog']\nc.png,cat", [(1,), (0,)]),
+        ("a.csv", "path,text\nb.png,['a dog' \"it's wet\"]\nc.png,nan", [("a dog",), ("",)]),
+        ("a.csv", "path,text\nb.png,[1]\nc.png,[sic]", [("[1]",), ("[sic]",)]),
+        ("a.csv", 'text,path\n"one, two\nthree",b.png\nx,c.png', [("one, two\nthree",), ("x",)]),
+        ("a.csv", "image,label\n\"{'bytes': None, 'path': 'b.png'}\",1\nc.png,0", [(1,), (0,)]),
+        ("a.jsonl", '{"path": "b.png", "text": NaN}\n{"path": "c.png", "text": "x"}', [("",), ("x",)]),
+        ("a.csv", "path,text,status\nb.png,a,success\nx.png,b,failed_to_download\nc.png,c,success", [("a",), ("c",)]),
+        ("a.csv", "path,label\nb.png,10000000000000000000\nc.png,9999999.0", [(1,), (0,)]),
+    ],
+)
+def test_rows_are_read_rightly(root, out, name, content, expected):
+    assert rows(write(put(root / name, content), out)) == [(0, 7, *expected[0]), (2, 7, *expected[1])]
+
+
+def test_huge_ids_are_classes_that_other_splits_share(root):
+    put(root / "train.csv", "path,label\nb.png,1234568\nc.png,999999")
+    put(root / "val.csv", "path,label\nb.png,1234568")
+    val = open_source(root, split="val")
+    assert (val.class_names, val.labels.tolist()) == (["999999", "1234568"], [1])
+
+
+def test_a_list_of_classes_says_that_a_label_is_one_name(root):
+    table = put(root / "a.csv", "path,label\nb.png,ski\nin/é.png,mask\nc.png,ski mask")
+    assert open_source(table, classes=["mask", "ski", "ski mask"]).labels.tolist() == [1, 0, 2]
+
+
+def test_ids_without_an_extension(tmp_path):
+    for name in ("00a.png", "1.2.JPG", "007.png", "12.png"):
+        put(tmp_path / "train_images" / name, image_bytes(0, 0))
+    put(tmp_path / "train.csv", "id_code,label\n1.2,0\n7,1\n12.0,1\n00a,0")
+    assert list(open_source(tmp_path).images.names) == ["1.2.JPG", "007.png", "12.png", "00a.png"]
+    put(tmp_path / "train_images/00a.jpg", image_bytes(0, 0))
+    with pytest.raises(DatasetError, match=r"00a may mean any of 00a\.jpg, 00a\.png"):
+        open_source(tmp_path)

@@ -55,7 +55,7 @@ CONVERTED = [
     (TorchTensorField(torch.float32, (3, 2)), torch.from_numpy(MATRIX).T, torch.from_numpy(MATRIX).T),
     (RGBImageField(), GREY, np.dstack([GREY] * 3)),
     (RGBImageField(), GREY[:, :, None], np.dstack([GREY] * 3)),
-    (RGBImageField(), np.dstack([RGB, GREY]), RGB),
+    (RGBImageField(background=None), np.dstack([RGB, GREY]), RGB),
     (RGBImageField(), RGB[::2, ::-1], RGB[::2, ::-1]),
     (RGBImageField(), Image.fromarray(GREY.astype(np.uint16) * 257), np.dstack([GREY] * 3)),
     *map(as_pillow, ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr"]),

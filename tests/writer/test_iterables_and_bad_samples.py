@@ -93,3 +93,15 @@ def test_a_dataset_that_raises_is_skipped_but_a_lack_of_memory_is_not(tmp_path):
         writer.from_indexed_dataset(Lazy(3, lambda i: 1 // 0))
     with pytest.raises(WriteError, match="memory ran out"):
         writer.from_indexed_dataset(Lazy(3, lambda i: (len(bytearray(i << 60)),)))
+
+
+@pytest.mark.parametrize("pack", [lambda path: path, lambda path: (str(path),), lambda path: {"image": path}])
+def test_a_path_is_read_before_the_generator_moves_on(tmp_path, pack):
+    def downloads():
+        for shade in range(20):
+            Image.new("RGB", (4, 4), (shade, 0, 0)).save(tmp_path / "download.png")
+            yield pack(tmp_path / "download.png")
+        (tmp_path / "download.png").unlink()
+
+    DatasetWriter(tmp_path / "a", {"image": RGBImageField()}, num_workers=1).from_iterable(downloads())
+    assert [image[0, 0, 0] for (image,) in Reader(tmp_path / "a")] == list(range(20))

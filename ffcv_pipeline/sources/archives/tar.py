@@ -115,7 +115,9 @@ class _Members(Images):
 
     def __init__(self, archives: Sequence[Archive], parts: Sequence[Part], prefixes: Sequence[str] = ()) -> None:
         self.archives, self._prefixes = archives, prefixes or [""] * len(parts)
-        self._ends = np.cumsum([len(part.extents) for part in parts])
+        self.origin = f"{archives[0].path.parent.name}/{archives[0].path.name}"
+        self.counts = [len(part.extents) for part in parts]
+        self._ends = np.cumsum(self.counts)
         self.offsets, self.sizes = np.concatenate([part.extents for part in parts]).T
         notes, packed = RemarkCounts(), []
         for prefix, part in zip(map(os.fsencode, self._prefixes), parts, strict=True):

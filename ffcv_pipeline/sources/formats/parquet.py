@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,13 @@ import numpy as np
 from ...errors import DatasetError, MissingExtraError
 from .. import columns
 from ..archives import shards, shuffle
-from ..archives.parquet import open_parquet
-from ..labels import numbered_classes, parse_labels
+from ..archives.parquet import holds_bytes, open_parquet
+from ..labels import Labels, numbered_classes, parse_labels
 from ..listing import Content, Extent, Images, Listing, Match, Names, Priority, Split
 from ..location import Location
 from ..options import Options
 
-OPTIONS = ("image_column", "label_column", "text_column", "images")
+OPTIONS = ("image_column", "label_column", "text_column", "split_column", "images", "allow_missing_shards")
 _ROWS_A_READ = 16
 _ROWS_A_PAGE = 1024  # Writers check the size of a Parquet page only this often, and a reader holds a whole page.
 _MEMORY_FOR_READERS = 1 << 26
@@ -33,25 +34,43 @@ class _RowGroup(NamedTuple):
 
 def detect(location: Location, options: Options) -> Match | None:
     groups = shards.find(location, options, [".parquet"])
-    return {
-        name: ParquetFiles(each, options) for name, each in groups.items() if not _is_metadata(each.paths[0])
-    } or None
+    groups = {name: group for name, group in groups.items() if not _is_metadata(group.paths[0])}
+    match: Match = {name: ParquetFiles(group, options) for name, group in groups.items()}
+    for group in groups.values() if len(groups) == 1 or options.split_column else ():
+        with contextlib.suppress(DatasetError, MissingExtraError):  # Reading the split reports it.
+            match = _by_split_column(group, options) or match
+    return match or None
 
 
 def _is_metadata(path: Path) -> bool:
-    """img2dataset keeps each shard's metadata in a Parquet file beside it."""
-    if not path.with_suffix(".tar").exists():
-        return False
-    with contextlib.suppress(DatasetError, MissingExtraError), open_parquet(path) as file:
-        return not any("binary" in kind for kind in _kinds(file).values())
-    return True
+    """Hugging Face keeps a table of paths in metadata.parquet, and img2dataset one beside each shard or folder."""
+    is_beside = path.stem.lower() == "metadata" or path.with_suffix(".tar").exists() or path.with_suffix("").is_dir()
+    return is_beside and not holds_bytes(path)
+
+
+def _by_split_column(group: shards.Shards, options: Options) -> Match | None:
+    cells: dict[str, list[Any]] = defaultdict(list)
+    for path in group.paths:
+        with open_parquet(path) as file:
+            titles = [title for title in file.schema_arrow.names if columns.may_name_splits(title, options)]
+            if not titles or (cells and set(titles) != set(cells)):
+                cells.clear()
+                break
+            for title, values in file.read(titles, use_threads=False).to_pydict().items():
+                cells[title] += values
+    if not (found := columns.find_splits(cells, options, group.paths[0])):
+        return None
+    splits = np.array(found[1])
+    return {name: ParquetFiles(group, options, (found[0], splits == name)) for name in set(found[1]) - {""}}
 
 
 class ParquetFiles(Split):
+    """`part` is a column that names splits, and which rows are of this one."""
+
     priority = Priority.ARCHIVES
 
-    def __init__(self, group: shards.Shards, options: Options) -> None:
-        self._shards, self._paths, self._options = group, group.paths, options
+    def __init__(self, group: shards.Shards, options: Options, part: tuple[str, np.ndarray] | None = None) -> None:
+        self._shards, self._paths, self._options, self._part = group, group.paths, options, part
         self.description = f"Parquet files {group}"
 
     def read(self, workers: int) -> Listing:
@@ -60,6 +79,8 @@ class ParquetFiles(Split):
         labels: list[Any] = []
         texts: list[Any] = []
         titles: set[str] = set()
+        failed: list[bool] = []
+        counts = []
         with open_parquet(self._paths[0]) as file:
             chosen = _choose(self._paths[0], file, self._options)
         for path in self._paths:
@@ -72,6 +93,9 @@ class ParquetFiles(Split):
                         "Keep only the files of one dataset in the folder."
                     )
                 titles.update(file.schema_arrow.names)
+                counts.append(file.metadata.num_rows)
+                status = file.read(["status"], use_threads=False).to_pydict() if "status" in titles else {}
+                failed += columns.is_failed_download(status, counts[-1])
                 own_classes = _declared_classes(file, chosen.label)
                 if declared and own_classes and any(a != b for a, b in zip(declared, own_classes, strict=False)):
                     raise DatasetError(
@@ -82,17 +106,22 @@ class ParquetFiles(Split):
                 for number in range(file.num_row_groups):
                     group = file.metadata.row_group(number)
                     groups.append(_RowGroup(path, number, group.num_rows, group.total_byte_size))
-        rows = _Rows(groups, image_names, chosen.image, self._options.images)
-        listing = Listing(rows, notes=notes + columns.note_unused(titles, chosen))
+        is_own = self._part[1] if self._part else np.ones(len(failed), bool)
+        kept = np.flatnonzero(is_own & ~np.array(failed, bool))
+        notes += columns.note_failed(int(is_own.sum()) - len(kept))
+        rows = _Rows(groups, kept, [image_names[row] for row in kept], chosen.image, self._options.images)
+        listing = Listing(rows, notes=notes + columns.note_unused(titles, (*chosen, self._part and self._part[0])))
+        if not len(kept):
+            return listing
+        self._shards.refuse_repeats(rows, np.diff(kept.searchsorted(np.cumsum([0, *counts]))).tolist())
         if labels:
-            _label(listing, labels, declared, rows.row)
+            _label(listing, parse_labels([labels[row] for row in kept], rows.names, rows.row, self._options), declared)
         if texts:
-            columns.add_captions(listing, texts, rows.where)
+            columns.add_captions(listing, [texts[row] for row in kept], rows.where)
         return listing
 
 
-def _label(listing: Listing, values: list[Any], declared: list[str] | None, where: Callable[[int], str]) -> None:
-    parsed = parse_labels(values, listing.images.names, where)
+def _label(listing: Listing, parsed: Labels, declared: list[str] | None) -> None:
     parsed.add_to(listing)
     labels = parsed.labels
     if declared and listing.numbered:
@@ -105,12 +134,19 @@ def _label(listing: Listing, values: list[Any], declared: list[str] | None, wher
 
 
 class _Rows(Images):
-    """Rows can be read only in order within a row group, so a shuffle reads several groups side by side."""
+    """Rows can be read only in order within a row group, so a shuffle reads several groups side by side.
 
-    def __init__(self, groups: list[_RowGroup], image_names: list[str], column: str, folder: Path | None) -> None:
+    Image i is the row `rows[i]`, counted through all groups.
+    """
+
+    def __init__(
+        self, groups: list[_RowGroup], rows: np.ndarray, image_names: list[str], column: str, folder: Path | None
+    ) -> None:
         self._groups, self._column, self._folder = groups, column, folder
         self.names = Names(Names.pack([name.replace("\0", "\\0") for name in image_names]))
-        self._starts = np.cumsum([0, *(group.rows for group in groups)])
+        self._rows, self._first_rows = rows, np.cumsum([0, *(group.rows for group in groups)])
+        self._starts = rows.searchsorted(self._first_rows)  # each group's first image
+        self.origin = "/".join(groups[0].path.parts[-2:]) if groups else ""
 
     def stat(self) -> tuple[np.ndarray, int]:
         modified = max(path.stat().st_mtime_ns for path in {group.path for group in self._groups})
@@ -123,7 +159,7 @@ class _Rows(Images):
         number = self._group_of(index)
         path = self._groups[number].path
         first = next(first for first, group in enumerate(self._groups) if group.path == path)
-        return f"Row {index - self._starts[first]} of {path}"
+        return f"Row {self._rows[index] - self._first_rows[first]} of {path}"
 
     def fetch(self, chosen: np.ndarray, rng: np.random.Generator | None) -> Iterator[tuple[int, Content]]:
         page_size = max(group.size * min(_ROWS_A_PAGE / max(group.rows, 1), 1) for group in self._groups)
@@ -139,14 +175,14 @@ class _Rows(Images):
     def _read(self, run: np.ndarray) -> Iterator[tuple[int, Content]]:
         """Ascending rows of one group."""
         number = self._group_of(run[0])
-        group, end = self._groups[number], int(self._starts[number])
+        group, end = self._groups[number], int(self._first_rows[number])
         with open_parquet(group.path) as file:
             batches = file.iter_batches(_ROWS_A_READ, [group.number], [self._column], use_threads=False)
-            for index in map(int, run):
-                while index >= end:
+            for index, row in zip(run.tolist(), self._rows[run].tolist(), strict=True):
+                while row >= end:
                     images = next(batches).column(0)
                     end += len(images)
-                yield index, _content(images[index - end].as_py(), self._folder or group.path.parent)
+                yield index, _content(images[row - end].as_py(), self._folder or group.path.parent)
 
 
 def _content(image: Any, folder: Path) -> Content:
@@ -162,7 +198,8 @@ def _content(image: Any, folder: Path) -> Content:
 def _choose(path: Path, file: Any, options: Options) -> columns.Chosen:
     titles, kinds = file.schema_arrow.names, _kinds(file)
     likely = [title for title in titles if "binary" in kinds.get(f"{title}.bytes", kinds.get(title, ""))]
-    if "image" in likely and "int" in kinds.get("label", "") and not (options.names_columns or options.no_labels):
+    is_chosen = options.image_column or options.label_column or options.text_column
+    if "image" in likely and "int" in kinds.get("label", "") and not (is_chosen or options.no_labels):
         return columns.Chosen("image", "label", None)  # A set for classification gets its captions only on request.
     return columns.choose(titles, options, path, likely)
 

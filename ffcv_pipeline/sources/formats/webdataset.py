@@ -23,7 +23,7 @@ from ..listing import Listing, Match, Priority, Split
 from ..location import Location
 from ..options import Options
 
-OPTIONS = ("image_column", "label_column", "text_column")
+OPTIONS = ("image_column", "label_column", "text_column", "allow_missing_shards")
 _LONGEST_VALUE = 1 << 24
 
 
@@ -58,9 +58,12 @@ class WebDataset(Split):
         index = partial(_index, chosen, self._options.encoding)
         parts, labels, texts = zip(*index_each(archives, index, workers, (chosen, self._options.encoding)), strict=True)
         images = TarImages(archives, parts)
+        self._shards.refuse_repeats(images, images.counts)
         listing = Listing(images, notes=notes)
         if chosen.label and images.names:
-            parse_labels([label for part in labels for label in part], images.names, images.where).add_to(listing)
+            parse_labels(
+                [label for part in labels for label in part], images.names, images.where, self._options
+            ).add_to(listing)
         if chosen.text:
             columns.add_captions(listing, [text for part in texts for text in part], images.where)
         return listing
@@ -86,7 +89,7 @@ def _choose(first: Archive, options: Options) -> _Columns:
             raise ConfigError(f"{first} has no members KEY.{column}, which {option} names. {listed}")
     if not options.no_labels and (label or _has(members, "cls") or not members):
         return _Columns(image, label or "cls", caption)  # A set for classification gets its captions only on request.
-    caption = caption or ("txt" if _has(members, "txt") else None)
+    caption = caption or ("txt" if _has(members, "txt") and not options.no_text else None)
     if not caption and not options.no_labels:
         raise DatasetError(
             f"{first} has no KEY.cls or KEY.txt members to give labels or captions. {listed} Add --label-column, "

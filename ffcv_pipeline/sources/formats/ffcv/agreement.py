@@ -26,12 +26,28 @@ def in_shard_order(files: list[Tables]) -> list[Tables]:
                     "conversion, so its samples would count twice. Leave one out."
                 )
             shards[shard.index] = file
+    _refuse_same_samples(files)
     for (_, count), shards in conversions.items():
         if len(shards) < count:
             foreign = [others for others in conversions.values() if others is not shards]
             raise _missing(shards, count, next(iter(foreign[0].values())) if foreign else None)
     in_order = {key: iter([shards[index] for index in range(key[1])]) for key, shards in conversions.items()}
     return [next(in_order[s.conversion, s.count]) if (s := file.description.shard) else file for file in files]
+
+
+def _refuse_same_samples(files: list[Tables]) -> None:
+    """One source may have been converted twice: cut into two numbers of shards, or with two settings."""
+    first: dict[str, Tables] = {}
+    for file in files:
+        signature, shard = file.description.settings.get("source_signature"), file.description.shard
+        if not isinstance(signature, str) or (other := first.setdefault(signature, file)) is file:
+            continue
+        theirs = other.description.shard
+        if not (shard and theirs and (shard.conversion, shard.count) == (theirs.conversion, theirs.count)):
+            raise DatasetError(
+                f"{other.path} and {file.path} are from two conversions of the same images, so samples would count "
+                "twice or be missing. Name the files of one, with a narrower pattern."
+            )
 
 
 def check_agreement(files: list[Tables]) -> None:

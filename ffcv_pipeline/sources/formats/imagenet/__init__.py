@@ -5,7 +5,7 @@ from ...location import Location
 from ...options import Options
 from . import official, wnid_names
 
-OPTIONS = ()
+OPTIONS = ("allow_missing_shards",)
 
 
 def detect(location: Location, options: Options) -> Match | None:

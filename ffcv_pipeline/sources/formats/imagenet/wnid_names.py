@@ -58,7 +58,9 @@ class Folders(Split):
     def read(self, workers: int) -> Listing:
         inner = [""] if len(self._paths) == 1 else [path.name for path in self._paths]
         scans = [files.scan(self._root, name, False, self._is_wanted) for name in inner]
-        return _labelled(files.scanned_files(self._root, scans), shards.Shards(self._paths).check())
+        return _labelled(
+            files.scanned_files(self._root, scans), shards.Shards(self._paths, may_be_partial=True).check()
+        )
 
     def _is_wanted(self, name: str) -> bool:
         return self._only in (None, _split_of_image(name))
@@ -73,9 +75,10 @@ class Archives(Split):
 
     def read(self, workers: int) -> Listing:
         notes, archives = self._shards.check(), [Archive(path) for path in self._shards.paths]
-        if any(archive.is_gzip() for archive in archives):
-            return _labelled(CompressedImages(archives), notes)
-        return _labelled(TarImages(archives, index_images(archives, workers)), notes)
+        is_gzip = any(archive.is_gzip() for archive in archives)
+        images = CompressedImages(archives) if is_gzip else TarImages(archives, index_images(archives, workers))
+        self._shards.refuse_repeats(images, images.counts)
+        return _labelled(images, notes)
 
 
 def _has_wnid(name: str) -> bool:
