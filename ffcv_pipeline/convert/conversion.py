@@ -19,7 +19,6 @@ from ..fields import RGBImageField
 from ..format import layout
 from ..format.extension import Checksummer, Description, Shard
 from ..imaging.opencv import encode_jpeg, shrink
-from ..imaging.rendering import Rendering
 from ..sources.formats.ffcv.files import FfcvFiles
 from ..sources.listing import SampleRef, read
 from ..sources.samples import Samples
@@ -56,10 +55,7 @@ class Conversion:
         self._probes = [*samples.images.probe(samples.chosen, count)]
         self._sizes, self._modified = samples.images.stat()
         stored = {"split": samples.split} | vars(settings) | ({"upright": True} if samples.upright else {})
-        asked = samples.options.rendering()
-        stored |= {
-            name: list(value or ()) for name, value in asked._asdict().items() if value != getattr(Rendering(), name)
-        }
+        stored |= samples.options.rendering_settings()
         stored["source_signature"] = self._source_signature()
         self._skipped: Counter[int] = Counter()  # by label
         self.description = Description(samples.class_names or None, stored | {"source_folder": samples.images.origin})

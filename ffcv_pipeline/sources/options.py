@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..errors import ConfigError
 from ..imaging.rendering import Rendering, parse_background, parse_range
@@ -68,6 +69,13 @@ class Options:
     def rendering(self) -> Rendering:
         background = parse_background(self.background, "--background")
         return Rendering(background, parse_range(self.pixel_range, "--pixel-range"))
+
+    def rendering_settings(self) -> dict[str, Any]:
+        """Those that differ from their defaults, as JSON holds them."""
+        defaults = Rendering()._asdict()
+        return {
+            name: list(value or ()) for name, value in self.rendering()._asdict().items() if value != defaults[name]
+        }
 
     @property
     def names_columns(self) -> bool:

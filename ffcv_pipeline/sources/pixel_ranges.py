@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 import numpy as np
+import xxhash
 
 from .._utils.progress import Progress
 from ..errors import DatasetError, SampleError
@@ -13,6 +14,7 @@ from ..imaging.decoding import UnreadableImage, decode_deep
 from ..imaging.rendering import PixelRange, extremes, fitting_range
 from .files import in_threads
 from .listing import Content, Images, Split, read
+from .user_cache import Arrays, cache_path, cached
 
 _IMAGES_AT_ONCE = 64
 
@@ -20,7 +22,8 @@ _IMAGES_AT_ONCE = 64
 class PixelRanges:
     """Gives the range for a number of bits. The training split's serves the others too.
 
-    The pass over the images is made when the first deep one is met, so other datasets pay nothing.
+    The pass over the images is made when the first deep one is met, so other datasets pay nothing. Its result is kept
+    in the user's cache.
     """
 
     def __init__(self, images: Images, training: Callable[[], Split | None]) -> None:
@@ -32,7 +35,7 @@ class PixelRanges:
         with self._lock:
             for images in (self._training_images, lambda: self._images)[self._measured :]:
                 if bits not in self._ranges:
-                    self._ranges = _measure(images()) | self._ranges
+                    self._ranges = _ranges_of(images()) | self._ranges
                     self._measured += 1
             return self._ranges.get(bits)
 
@@ -42,9 +45,17 @@ class PixelRanges:
         return None
 
 
-def _measure(images: Images | None) -> dict[int, PixelRange]:
-    if images is None:
+def _ranges_of(images: Images | None) -> dict[int, PixelRange]:
+    if images is None or not images.names:
         return {}
+    sizes, modified = images.stat()
+    version = xxhash.xxh3_128_hexdigest(images.names.data + sizes.tobytes()), modified
+    rows = cached(cache_path("extremes", images.where(0), version), lambda: _measure(images))["rows"]
+    return {int(bits): fitting_range(int(bits), low, high) for bits, low, high in rows.tolist()}
+
+
+def _measure(images: Images) -> Arrays:
+    """A row for each number of bits, with the darkest and the brightest value."""
     indices = np.flatnonzero([not name.lower().endswith((".jpg", ".jpeg")) for name in images.names])
     contents = (content for _, content in images.fetch(indices, None))
     found: dict[int, PixelRange] = {}
@@ -54,7 +65,7 @@ def _measure(images: Images | None) -> dict[int, PixelRange]:
                 lowest, highest = found.get(bits, (low, high))
                 found[bits] = min(low, lowest), max(high, highest)
             progress.advance(len(batch))
-    return {bits: fitting_range(bits, *values) for bits, values in found.items()}
+    return {"rows": np.array([(bits, *values) for bits, values in found.items()], np.float64)}
 
 
 def _extremes_of(content: Content) -> tuple[int, PixelRange] | None:

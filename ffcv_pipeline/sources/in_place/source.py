@@ -87,7 +87,8 @@ def list_images(source: list[str], given_options: Mapping[str, Any], title: str)
         {name: annotation(values) for name, values in samples.values.items()},
         images.sizes[chosen] if isinstance(images, TarImages) else None,
         is_remote=urls is not None,
-        settings={"format": samples.format, "split": samples.split, "upright": samples.upright},
+        settings={"format": samples.format, "split": samples.split, "upright": samples.upright}
+        | samples.options.rendering_settings(),
         notes=samples.notes,
     )
 
