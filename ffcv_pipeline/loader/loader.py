@@ -173,7 +173,7 @@ class Loader(Sampling):
     def code(self) -> GeneratedCode:
         """The same object from epoch to epoch, unless operations were asked for their code again."""
         if self._code.process != os.getpid():
-            self._code = GeneratedCode(self._code.warnings_given)
+            self._code = GeneratedCode()
         return self._code
 
     def __len__(self) -> int:
@@ -261,7 +261,7 @@ class Loader(Sampling):
 
     def _plan(self, spec: LoaderSpec) -> Plan:
         if self.recompile:
-            self._code = GeneratedCode(self._code.warnings_given)
+            self._code = GeneratedCode()
         return make_plan(spec, self.code)
 
     def _seek(self, epoch: int) -> None:

@@ -4,7 +4,6 @@ A batch passes through phases. In each, the workers take every sample through a 
 thread runs the stages that need the whole batch. Views that only outputs follow are left for `next()`.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -79,8 +78,6 @@ def _plan(spec: LoaderSpec, code: GeneratedCode, sample: int | None) -> Plan:
             raise kind(f"Cannot use {placement}: {error}. {example}") from None
         except Exception as error:
             raise name_stage(error, placement) from error.__cause__
-        if warning := nodes[placement].step.warning:
-            warn_once(placement, warning, code)
     _pair_steps(list(nodes.values()))
     outputs = [nodes[placement] for placement in spec.graph.outputs]
     for node in outputs:
@@ -117,12 +114,6 @@ def _bind(placement: Placement, column: Column, nodes: dict[Placement, Node], co
         node.phase = parent.phase + bool(node.kernel and (node.kernel.mixes_samples or not parent.kernel))
         parent.children.append(node)
     return node
-
-
-def warn_once(placement: Placement, message: str, code: GeneratedCode) -> None:
-    if (text := f"The {placement} {message}") not in code.warnings_given:
-        code.warnings_given.add(text)
-        warnings.warn(text, stacklevel=1)
 
 
 def name_stage(error: BaseException, placement: Placement) -> BaseException:

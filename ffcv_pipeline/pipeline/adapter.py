@@ -34,9 +34,8 @@ memory_read = numba.njit(nogil=True)(region.memory_read)
 class GeneratedCode:
     """What a loader's operations returned from `generate_code`. It lasts from epoch to epoch, as compiling is slow."""
 
-    def __init__(self, warnings_given: set[str] | None = None) -> None:
+    def __init__(self) -> None:
         self.functions: dict[object, _Functions] = {}
-        self.warnings_given = warnings_given or set()
         self.lock = threading.RLock()  # An abandoned epoch's stage may still be running when the next epoch starts.
         self.process = os.getpid()
 
@@ -80,7 +79,6 @@ def bind(
             run,
             reads_storage=is_first,
             runs_user_code=True,
-            warning=inherited.warning if inherited else None,
             motion=inherited.motion if inherited else None,
             hides_motion=(inherited and inherited.hides_motion) or unless_declared_still(operation),
             offer=inherited.offer if inherited else None,

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -38,17 +36,9 @@ class Host:
             return torch.zeros(shape, dtype=query.dtype, device=query.device)
         return np.zeros(shape, query.dtype)
 
-    def warn(self, message: str) -> None:
-        """`message` continues a sentence that starts with the stage's name. A loader gives it only once."""
-        warnings.warn(f"This stage {message}", stacklevel=2)
-
     def check_later(self, check: Callable[[], None]) -> None:
         """`check` waits for a GPU, and raises if the batch was bad. A loader calls it when the wait will be short."""
         check()
-
-    def caller_held(self) -> AbstractContextManager[None]:
-        """Inside this, the thread that takes the batches is waiting in `next()`, and so uses no global state."""
-        return nullcontext()
 
 
 @dataclass

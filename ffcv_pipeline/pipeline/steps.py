@@ -24,7 +24,6 @@ class Step:
         output: What the result looks like.
         reads_storage: Whether it needs the samples' stored bytes.
         runs_user_code: Whether its Python may take any time, so that it must not run inside `next()`.
-        warning: Said once for each loader. It continues a sentence that starts with the stage's name.
         motion: Where it moves the pixels, if it does.
         hides_motion: Why masks, boxes and keypoints cannot follow it. It continues a sentence after "which".
         offer: What steps of other pipelines need to know of this one.
@@ -35,7 +34,6 @@ class Step:
     _: KW_ONLY
     reads_storage: bool = False
     runs_user_code: bool = False
-    warning: str | None = None
     motion: Motion | None = None
     hides_motion: str | None = None
     offer: object = None

@@ -158,7 +158,7 @@ class Batches:
             self._position.advance(None)
             raise StopIteration
         task = queue.tasks.popleft()
-        queue.threads.wait_for(task)
+        task.done.wait()
         queue.epoch.resources.prefetcher.check(task.job.batch.ids)
         if task.error:
             raise task.error

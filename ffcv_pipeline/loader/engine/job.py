@@ -20,7 +20,7 @@ from ...pipeline.context import Context, Host
 from ...pipeline.draws import hash_key
 from ...pipeline.program import Call, Instruction, Place, Program
 from ...storage.region import BadSample, EncodedBatch
-from ..plan import Node, Plan, Timer, name_stage, warn_once
+from ..plan import Node, Plan, Timer, name_stage
 from ..schedule import Batch
 from ..spec import LoaderSpec
 from .resources import Resources
@@ -44,8 +44,6 @@ class Runner(Protocol):
     """The epoch's threads, as a step on the batch thread sees them."""
 
     def run(self, program: Program) -> None: ...
-
-    def caller_held(self) -> contextlib.AbstractContextManager[None]: ...
 
 
 class Job:
@@ -238,19 +236,6 @@ class _NodeHost(Host):
 
     def check_later(self, check: Callable[[], None]) -> None:
         self._late_checks.append(check)
-
-    def warn(self, message: str) -> None:
-        warn_once(self._node.placement, message, self._epoch.plan.code)
-
-    @contextlib.contextmanager
-    def caller_held(self) -> Iterator[None]:
-        lock = self._epoch.plan.code.lock
-        lock.release()  # The caller may never come back to this epoch, and must be able to run the next.
-        try:
-            with self._runner.caller_held(), lock:
-                yield
-        finally:
-            lock.acquire()
 
     def allocate(self, query: AllocationQuery, part: object) -> Any:
         sample_shape = tuple(np.ravel(query.shape).astype(int).tolist())

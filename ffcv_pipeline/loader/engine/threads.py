@@ -5,15 +5,12 @@ import ctypes
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ...kernels import runner
 from ...pipeline.program import Pipe, Program, Worker
 from .job import Job, Runner
 
 _WAKE = 1  # For the batch thread, in place of a finished program's address.
-_POLL_SECONDS = 0.02
 _SECONDS_TO_STOP = 1  # Only a user's stage takes longer. It is left to finish by itself.
 
 
@@ -46,7 +43,6 @@ class Threads:
         self._running: dict[int, Program] = {}  # This keeps a program's memory alive while workers may touch it.
         self._tasks: deque[Task] = deque()
         self._is_started = self._is_stopped = False
-        self._caller, self._caller_waits = threading.Condition(), False
         runner.serve.address  # noqa: B018  Compiled here, where an error or Ctrl-C reaches the caller.
         self._threads = [threading.Thread(target=self._work, name="ffcv-worker", daemon=True) for _ in range(workers)]
         self._threads.append(threading.Thread(target=self._run_batches, name="ffcv-batch", daemon=True))
@@ -65,28 +61,6 @@ class Threads:
         else:
             self._to_batch_thread.send(_WAKE)
         return task
-
-    def wait_for(self, task: Task) -> None:
-        if task.done.is_set():
-            return
-        try:
-            with self._caller:
-                self._caller_waits = True
-                self._caller.notify()
-            task.done.wait()
-        finally:
-            self._caller_waits = False
-            with self._caller:  # A stage that counts on the caller being here may still be at work.
-                pass
-
-    @contextmanager
-    def caller_held(self) -> Iterator[None]:
-        """On the batch thread: wait until the caller is in `wait_for`, and keep it there."""
-        with self._caller:
-            while not self._caller.wait_for(lambda: self._caller_waits, _POLL_SECONDS):
-                if self._is_stopped:
-                    raise _Stopped
-            yield
 
     def stop(self) -> None:
         self._is_stopped = True
