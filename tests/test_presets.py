@@ -15,6 +15,7 @@ from ffcv_pipeline.fields import (
     TextField,
 )
 from ffcv_pipeline.presets import IMAGENET_MEAN, IMAGENET_STD
+from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.transforms import RandomSolarize
 from tests.support.pictures import write_samples
 
@@ -39,6 +40,12 @@ def test_validation_gives_every_image_in_order(path):
     images, labels = map(torch.cat, zip(*load(path, train=False), strict=True))
     assert (images.shape, images.dtype, labels.dtype) == ((10, 3, 16, 16), torch.float32, torch.int64)
     assert labels.tolist() == list(range(10)) and levels(images) == pytest.approx(range(0, 200, 20), abs=0.01)
+
+
+def test_an_open_reader_is_used_as_it_is(path):
+    reader = Reader(path)
+    loader = load(reader, train=False, with_names=True)
+    assert loader.reader is reader and [name for *_, names in loader for name in names] == list(reader.names)
 
 
 def test_transforms_come_before_normalisation(path):

@@ -1,7 +1,6 @@
 """Checking the arguments of stages and loaders. Each function returns the value in the form that is used."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -64,12 +63,11 @@ def interval(owner: object, name: str, value: Any, *, above_zero: bool = False) 
     return float(given[0]), float(given[1])
 
 
-def warn_of_unit_scale(owner: object, name: str, values: Any) -> None:
+def refuse_unit_scale(owner: object, name: str, values: Any) -> None:
     """torchvision's recipes give colours from 0 to 1, which on whole-number pixels are all but black."""
     given = np.ravel(values)
     if given.min() >= 0 and 0 < given.max() < 1:
-        warnings.warn(
+        raise ConfigError(
             f"{type(owner).__name__}: {name} is {given.tolist()}, but these pixels run from 0 to 255. Multiply it "
-            "by 255.",
-            stacklevel=2,
+            "by 255."
         )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import PipelineError
-from .arguments import numbers, refuse, warn_of_unit_scale
+from .arguments import numbers, refuse, refuse_unit_scale
 from .state import State
 
 
@@ -25,5 +25,5 @@ def row(owner: object, fill: Any, width: int, state: State) -> np.ndarray:
     if dtype.kind in "iu" and not np.iinfo(dtype).min <= values.min() <= values.max() <= np.iinfo(dtype).max:
         raise PipelineError(f"its colour {values.tolist()} lies outside the range of {dtype}")
     if dtype.kind in "iu":
-        warn_of_unit_scale(owner, "the colour", values)
+        refuse_unit_scale(owner, "the colour", values)
     return np.tile(np.resize(values, channels).astype(dtype), width)

@@ -154,7 +154,7 @@ class RandomSolarize(Stage):
 
     def __init__(self, threshold: float, p: float = 0.5) -> None:
         self.threshold = arguments.number(self, "threshold", threshold, 0, 255)
-        arguments.warn_of_unit_scale(self, "threshold", self.threshold)
+        arguments.refuse_unit_scale(self, "threshold", self.threshold)
         self.p = arguments.probability(self, "p", p)
 
     def bind(self, state: State, column: Column) -> Step:

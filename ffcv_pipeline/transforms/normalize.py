@@ -12,7 +12,7 @@ from ..errors import PipelineError
 from ..format.column import Column
 from ..kernels.augment.pixels import look_up
 from ..pipeline import State, dtypes
-from ..pipeline.arguments import refuse, warn_of_unit_scale
+from ..pipeline.arguments import refuse, refuse_unit_scale
 from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import is_tensor
@@ -41,7 +41,7 @@ class NormalizeImage(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         if not state.is_guess and str(state.dtype).endswith("uint8"):
-            warn_of_unit_scale(self, "(mean, std)", (self.mean, self.std))
+            refuse_unit_scale(self, "(mean, std)", (self.mean, self.std))
         return self._on_tensors(state) if is_tensor(state) else self._on_arrays(state)
 
     def _on_arrays(self, state: State) -> Step:

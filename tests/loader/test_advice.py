@@ -139,6 +139,21 @@ def test_advice_about_images(path, wrong, advice, mended, expected):
     assert_close(first(path, image=mended)[0], expected)
 
 
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda scale: T.NormalizeImage(0.5 * scale, 0.2 * scale, np.float32), NORMALIZED.permute(0, 2, 3, 1)),
+        (lambda scale: T.RandomSolarize(0.5 * scale, 1), np.where(PIXELS > 127, 255 - PIXELS, PIXELS)),
+        (lambda scale: T.Cutout(12, 0.2 * scale), np.full_like(PIXELS, 51)),
+    ],
+    ids=["NormalizeImage", "RandomSolarize", "a fill"],
+)
+def test_advice_about_values_from_0_to_1(path, make, expected):
+    with pytest.raises(Error, match="Multiply it by 255"):
+        first(path, image=[make(1)])
+    assert_close(first(path, image=[make(255)])[0], expected)
+
+
 def test_advice_about_sizes(path, tmp_path):
     with pytest.raises(PipelineError, match="pad_if_needed=True"):
         first(path, image=[T.RandomCrop(13)])

@@ -9,6 +9,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 from ffcv_pipeline import transforms as T
+from ffcv_pipeline.errors import ConfigError
 from tests.loader.making import augmenting
 from tests.support.pictures import picture
 from tests.transforms.helpers import array_file, box_of, distance, epoch, noise, repeated, torchvision
@@ -188,6 +189,6 @@ def test_erasing_after_normalisation_gives_normal_noise(path):
         lambda: [T.ToTensor(), T.NormalizeImage(0.45, 0.22, torch.bfloat16)],
     ],
 )
-def test_values_on_the_scale_of_floats_draw_a_warning(image_file, make):
-    with pytest.warns(UserWarning, match="Multiply it by 255"):
+def test_values_on_the_scale_of_floats_are_refused(image_file, make):
+    with pytest.raises(ConfigError, match="Multiply it by 255"):
         augmenting(image_file, 8, *make())
