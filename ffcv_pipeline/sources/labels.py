@@ -72,8 +72,11 @@ def parse_labels(
     if alike := sorted((name for name in distinct if spellings[letters[name]] > 1), key=letters.__getitem__):
         notes.append(f"Warning: these classes' names differ only in case or punctuation: {format_list(alike, 4)}.")
     words = [name for name in distinct if not _NUMBER.fullmatch(name)]
-    if len(words) < len(distinct) / 2:
-        notes.append(f"Warning: the labels are taken as names, since these are no numbers: {format_list(words)}.")
+    if options.classes is None and len(words) < len(distinct) / 2:  # As names, the numbers would all change.
+        raise DatasetError(
+            f"{where(spelled.index(words[0]))} has the label {words[0]!r:.60}, where most labels are numbers. Mend it. "
+            "If the labels are all names, list the classes in a file and give it as --classes."
+        )
     label_of = classes.labels()
     return Labels(np.array([label_of[name] for name in spelled], np.int64), classes, False, notes)
 

@@ -1,6 +1,7 @@
 """What the name of a file or folder says about it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
@@ -63,7 +64,7 @@ def is_image(name: str) -> bool:
 
 def split_name(name: str) -> str:
     """One spelling for each split: "val" for "Validation", and "train" for an unpacked "ILSVRC2012_img_train"."""
-    name = re.sub(r"^ilsvrc\d+_img_", "", name.strip().lower())
+    name = re.sub(r"^ilsvrc\d+_img_", "", unicodedata.normalize("NFKC", name).lower().strip(" \t."))
     return "test" if name == "testing" else SPLITS.get(name, name)
 
 

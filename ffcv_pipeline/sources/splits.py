@@ -218,12 +218,17 @@ def _choose(candidates: list[_Candidate], folder: Path, options: Options) -> _Ca
         raise _no_match(folder, options)
     fitting = [each for each in candidates if not options.not_among(load_format(each.format).OPTIONS)]
     best, *others = sorted(fitting or candidates, key=lambda each: -each.split.priority)
-    others = [each for each in others if each.split.priority > Priority.UNUSABLE]
+    others = [each for each in others if each.split.priority >= Priority.UNUSABLE]
     if tied := [each for each in others if each.split.priority == best.split.priority]:
         ways = " or as ".join(f"the {each.split.description} (--format {each.format})" for each in (best, *tied))
         raise ConfigError(f"The source can be read as {ways}. Choose with --format, or give that part as the source.")
     if isinstance(best.split, Refused):
-        raise best.split.error
+        error = best.split.error
+        raise (
+            type(error)(f"{error} To read the {others[0].split.description}, add --format {others[0].format}.")
+            if others
+            else error
+        )
     notes = [f"Passed over the {each.split.description}, which --format {each.format} reads." for each in others]
     return replace(best, notes=(*best.notes, *notes))
 
@@ -233,7 +238,10 @@ def _no_match(folder: Path, options: Options) -> DatasetError:
         return DatasetError(
             f"{folder} is not {FORMATS[options.format].layouts}, which --format {options.format} reads."
         )
-    if list_folder(folder).images:
+    location = list_folder(folder)
+    if location.with_suffix(".ffcv", ".beton"):
+        return DatasetError(f"{folder} is a folder of converted files. To read them, give the pattern {folder}/*.ffcv.")
+    if location.images:
         return DatasetError(
             f"The images in {folder} are not sorted into classes. Label them in a metadata.csv there, or add "
             f"--no-labels. {EXPECTED}"

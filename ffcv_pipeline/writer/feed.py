@@ -166,7 +166,7 @@ class _FeedRun:
         if task.placements:
             for offset, start, end in task.placements:
                 finish = self._file.write(offset, self._slots[task.slot][start:end].data)
-            self._file.let_go(task.placements[0].offset, finish)
+            self._file.write_back(task.placements[0].offset, finish)
         return self._encode(task, progress)
 
     def _encode(self, task: _Task, progress: memoryview) -> tuple[Chunk, dict[int, str], RemarkCounts, float]:

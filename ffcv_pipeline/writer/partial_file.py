@@ -95,13 +95,13 @@ class PartialFile:
         return offset
 
     def start_writeback(self, end: int) -> None:
-        """`let_go` of the bytes before `end`, a large step at a time."""
+        """Write back the bytes before `end`, a large step at a time."""
         end -= end % _WRITEBACK_STEP
         if end > self._written_back:
-            self.let_go(self._written_back, end)
+            self.write_back(self._written_back, end)
             self._written_back = end
 
-    def let_go(self, start: int, end: int) -> None:
+    def write_back(self, start: int, end: int) -> None:
         """Have the disk start on these bytes, without waiting for it, so that `commit` has little left.
 
         A file that fits in memory stays in the page cache for its first epoch. Once it has outgrown that, ranges that

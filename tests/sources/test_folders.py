@@ -93,3 +93,12 @@ def test_an_unlabelled_folder_keeps_its_order_unless_it_is_a_training_split(tmp_
     assert rows(write(root, tmp_path / "out", no_labels=True, shuffle=None)) == in_order
     shuffled = rows(write(root, tmp_path / "out", no_labels=True, shuffle=None, split="train"))
     assert shuffled != sorted(shuffled) == in_order
+
+
+def test_folders_do_not_stand_in_for_metadata_that_cannot_be_read(tmp_path):
+    make(tmp_path, ["a/0.png", "b/1.png"])
+    put(tmp_path / "metadata.csv", "file_name,label\na/0.png,café".encode("cp1252"))
+    with pytest.raises(DatasetError, match=r"line 2.*--encoding.*--format folders"):
+        open_source(tmp_path)
+    put(tmp_path / "metadata.csv", "file_name,breed\na/0.png,pug")
+    assert "metadata.csv, which --format table reads" in open_source(tmp_path).notes[0]

@@ -113,6 +113,7 @@ def test_no_false_alarm(tmp_path, files):
         (["001.Albatross/1.jpg", "003.Crow/1.jpg", "002.Bunting -> unmounted"], "002.Bunting is a link"),
         ({"train-0.tar": SHARD[:2048] + bytes(512) + SHARD[2560:]}, "breaks off at byte 2,048"),
         ({"train-0.tar": SHARD[:2048] + bytes(1536) + b"x" * 20_000}, "zeros in place of a member at byte 2,048"),
+        ({"train-0.tar": SHARD[:2048] + bytes(17 << 20)}, "zeros in place of a member at byte 2,048"),
         ({"train-0.tar": SHARD + SHARD[:300]}, "truncated"),
         ({"train-0.tar": b"version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"),
         ({"ILSVRC2012_img_train.tar": tar_bytes([("a.tar", SHARD)]) * 2}, "a.tar twice"),
@@ -148,6 +149,16 @@ def test_the_classes_inside_a_wrapper_are_found(tmp_path, wrapper):
 def test_a_lone_validation_class_is_no_wrapper(tmp_path):
     make(make(tmp_path / "train", PETS).parent, ["val/dog/a/1.jpg", "val/dog/b/1.jpg"])
     assert listed(tmp_path, "val").labels.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("kind", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_extended_and_global_headers_are_no_gaps(tmp_path, kind):
+    with tarfile.open(tmp_path / "train-0.tar", "w", format=kind, pax_headers={"comment": "a commit"}) as archive:
+        for name, content in [("é" * 200 + ".jpg", IMAGE), ("é" * 200 + ".cls", b"0")]:
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    assert fetched(listed(tmp_path)) == [(IMAGE, 0)]
 
 
 def test_joined_tars_are_read_to_the_end(tmp_path):

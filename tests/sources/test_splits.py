@@ -58,7 +58,7 @@ def test_a_folder_named_for_its_split_is_numbered_by_the_one_beside_it(tmp_path,
     ("title", "values", "folders", "options"),
     [
         ("data set", ["train", "valid", "Training"], "", {}),
-        ("whatever", ["TRAIN", "validation", "train"], "", {}),
+        ("whatever", ["TRAIN", "validation", "\uff54rain."], "", {}),
         ("is_valid", [False, True, False], "", {}),
         ("fold", ["train", "val", "train"], ["x/", "x/", "y/"], {"split_column": "Fold"}),
         ("size", [1, 2, 3], ["train/a/", "val/b/", "train/b/"], {}),

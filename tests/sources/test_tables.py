@@ -112,6 +112,7 @@ def test_columns_are_chosen_and_the_rest_is_mentioned(root, out, capsys):
         ("a.csv", "path,label\nb.png,7\nc.png,16 0", "Line 3 .* several labels"),
         ("a.csv", "path,label\nb.png,\"['a', 'b']\"", r"Line 2 .* label \['a', 'b'\]"),
         ("a.csv", "path,label\nb.png,[1 2]", r"Line 2 .* label \[1, 2\]"),
+        ("a.csv", "path,label\nb.png,1\nc.png,#DIV/0!\nin/é.png,2", "Line 3 .* most labels are numbers"),
         ("a.csv", "path,label\nb.png,<NA>", "Line 2 .* has no label"),
         ("a.jsonl", '{"path": "b.png", "label": [1, 2]}', r"label \[1, 2\]"),
         ("a.jsonl", '\n{"path": "b.png",', "line 2 is not JSON"),
@@ -129,12 +130,12 @@ def test_labels_that_are_nearly_the_same_get_a_warning(root, out, capsys):
 
 
 def test_other_splits_are_numbered_by_the_training_classes(root, out):
-    put(root / "train.csv", "path,label\nb.png,1\nc.png,2\nc.png,many")
+    put(root / "train.csv", "path,label\nb.png,1\nc.png,2\nc.png,many\nc.png,none")
     put(root / "val.csv", "path,label\nc.png,many")
     put(root / "test.csv", "path,label\nb.png,2")
     assert rows(write(root, out, split="val")) == [(2, 7, 2)]
     for reader in (write(root, out, split="test"), write(root / "test.csv", out)):
-        assert (rows(reader), reader.class_names) == ([(0, 7, 1)], ["1", "2", "many"])
+        assert (rows(reader), reader.class_names) == ([(0, 7, 1)], ["1", "2", "many", "none"])
     with pytest.raises(DatasetError, match="no dev split"):
         write(root, out, split="dev")
 

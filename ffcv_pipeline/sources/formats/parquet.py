@@ -61,15 +61,15 @@ def _by_split_column(group: shards.Shards, options: Options) -> Match | None:
     if not (found := columns.find_splits(cells, options, group.paths[0])):
         return None
     splits = np.array(found[1])
-    return {name: ParquetFiles(group, options, (found[0], splits == name)) for name in set(found[1]) - {""}}
+    return {name: ParquetFiles(group, options, (found[0], splits, name)) for name in set(found[1]) - {""}}
 
 
 class ParquetFiles(Split):
-    """`part` is a column that names splits, and which rows are of this one."""
+    """`part` is a column that names splits, each row's split, and the name of this one."""
 
     priority = Priority.ARCHIVES
 
-    def __init__(self, group: shards.Shards, options: Options, part: tuple[str, np.ndarray] | None = None) -> None:
+    def __init__(self, group: shards.Shards, options: Options, part: tuple[str, np.ndarray, str] | None = None) -> None:
         self._shards, self._paths, self._options, self._part = group, group.paths, options, part
         self.description = f"Parquet files {group}"
 
@@ -106,7 +106,9 @@ class ParquetFiles(Split):
                 for number in range(file.num_row_groups):
                     group = file.metadata.row_group(number)
                     groups.append(_RowGroup(path, number, group.num_rows, group.total_byte_size))
-        is_own = self._part[1] if self._part else np.ones(len(failed), bool)
+        if self._part and (count := int((self._part[1] == "").sum())):
+            notes.append(f"Warning: passed over rows that name no split: {count:,}.")
+        is_own = self._part[1] == self._part[2] if self._part else np.ones(len(failed), bool)
         kept = np.flatnonzero(is_own & ~np.array(failed, bool))
         notes += columns.note_failed(int(is_own.sum()) - len(kept))
         rows = _Rows(groups, kept, [image_names[row] for row in kept], chosen.image, self._options.images)

@@ -52,6 +52,8 @@ def detect(location: Location, options: Options) -> Match | None:
 def _splits(path: Path, name: str | None, options: Options, is_alone: bool) -> Match:
     """`name` is the split that the file's name gives. Beside other splits' tables, only a column "split" beats it."""
     priority = Priority.TABLE if names.split_name(path.stem) == name else Priority.UNUSABLE
+    if path.stem.lower() == "metadata":  # Until it can be read, the folders may or may not be the labels.
+        priority = Priority.OVERRIDES_FOLDERS
     try:
         rows = _read(path, options)
         priority = Priority.UNUSABLE
