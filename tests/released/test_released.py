@@ -39,6 +39,7 @@ DELIBERATE_CHANGES = {
         *_PAD,
     ],
     "0.2.0": [
+        "/commands/write/--upright/default was 'False', and is 'None'",
         *_PAD,
         *(
             f"/objects/imagenet_loader/parameters: the default of {name} was {value}, and is None"
