@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from benchmarks.rounds import alternate, epoch_rate, header, ratios, row, spread
+from ffcv_pipeline._jit import span_at
 
 FILES, CLASSES = 1_281_167, 1000
 DISTINCT_PHOTOS = 250  # The files are hard links to these.
@@ -83,11 +84,10 @@ def slow_down_opens():
     real_open = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(("open", libc))
     address = delay.ctypes.data
 
-    from ffcv_pipeline._jit import span_at
-
     @numba.cfunc("int32(int64, int32)")
     def slow_open(path, flags):
-        if microseconds := span_at(address, np.uint32, 1)[0]:
+        microseconds = span_at(address, np.uint32, 1)[0]
+        if microseconds:
             sleep(microseconds)
         return real_open(path, flags)
 

@@ -1,5 +1,7 @@
 """Reading an image file into a batch's block of memory, and its size from its header, without the GIL."""
 
+from typing import Any
+
 import numpy as np
 
 from .._jit import Span, address_of, inline, record_at, span_at
@@ -28,7 +30,7 @@ _START_OF_SCAN, _END_OF_IMAGE = 0xDA, 0xD9
 
 
 @sample_kernel(FILE)
-def read_image_file(source: Image, target: Image, file: np.record, constants: Span, scratch: Span) -> int:
+def read_image_file(source: Image, target: Image, file: Any, constants: Span, scratch: Span) -> int:
     if len(scratch) < _PIECE:
         return -_PIECE
     descriptor = open_for_reading(file.path) if file.path else -1

@@ -41,7 +41,7 @@ class ImageFileField(RGBImageField):
             raise ValueError(str(error)) from error
         if pixels.shape[:2] != (row["height"], row["width"]):
             raise ValueError(f"its header gave another size, {row['width']} x {row['height']} pixels")
-        return np.require(pixels, requirements="CW")
+        return np.require(pixels, requirements=["C", "W"])
 
 
 class Images(NamedTuple):

@@ -95,7 +95,7 @@ def _read_table(builder: BatchBuilder, name: str) -> Arrays:
     """A bad sample gets a good one's row, so that it decides nothing. Its error comes if it is loaded."""
     from .prefetcher import ImagePrefetcher
 
-    count, field, failures = len(builder.images.names), builder.fields[name], []
+    count, field, failures = len(builder.images.names), builder.fields[name], list[DatasetError]()
     options = ReadOptions(False, _PASS_BYTES, 0, None, None, _PASS_BATCH, 2 * usable_cores())
     batches = (
         SimpleNamespace(ids=np.arange(first, min(first + _PASS_BATCH, count))) for first in range(0, count, _PASS_BATCH)

@@ -24,8 +24,8 @@ from ..dataset import ReadOptions
 from .batches import BatchBuilder, Images
 
 # Opening a file on a network takes milliseconds, and only more threads put more opens in flight. Each worker gets
-# enough of them to have a file for it this often, within these bounds.
-_NANOSECONDS_A_FILE = 60_000
+# enough of them to be fed about twice as fast as it decodes, within these bounds.
+_NANOSECONDS_A_FILE, _NANOSECONDS_A_BYTE = 30_000, 1.25
 _FEWEST_THREADS, _FIRST_THREADS, _THREADS_A_WORKER, _MOST_THREADS = 4, 32, 64, 256
 _MOST_BATCHES = 32
 _MOST_BYTES_AN_IMAGE = 32 << 20  # On average. It keeps a large cache_bytes from taking addresses for nothing.
@@ -106,7 +106,8 @@ class ImagePrefetcher:
         program = Program([step], len(files), (data, paths), timed=True)
 
         def finish() -> EncodedBatch:
-            needed = self._workers * int(program.nanoseconds[0]) // (len(files) * _NANOSECONDS_A_FILE)
+            allowed = len(files) * _NANOSECONDS_A_FILE + files["size"].clip(0).sum() * _NANOSECONDS_A_BYTE
+            needed = int(self._workers * program.nanoseconds[0] / allowed)
             self._threads = min(max(needed, _FEWEST_THREADS), self._most_threads)
             is_held = files["address"] > 0
             offsets, sizes = (files["address"] - data.ctypes.data) * is_held, files["size"] * is_held
@@ -132,13 +133,13 @@ class _Readers:
 
     def submit(self, program: Program, threads: int, finish: Callable[[], Any]) -> Future[Any]:
         self._running[program.address] = program
-        with translate_resource_errors("starting threads to read images", "A lower num_workers needs less."):
-            while len(self._threads) <= min(threads, program.count * len(self._running)):
-                self._start(partial(self._read, Worker(self._running)))
         future: Future[Any] = Future()
         self._unfinished.put((program.address, finish, future))
         program.share_among(min(threads, program.count))
         self._to_readers.send(program.address, min(threads, program.count))
+        with translate_resource_errors("starting threads to read images", "A lower num_workers needs less."):
+            while len(self._threads) <= min(threads, program.count * len(self._running)):
+                self._start(partial(self._read, Worker(self._running)))
         return future
 
     def close(self) -> None:

@@ -107,7 +107,7 @@ class FfcvDataset(Dataset):
         allocations, taken = self.storage.allocations, self.metadata.take(ids)  # Much faster than indexing a column.
         rows = {
             name: taken[member] if column.as_stored is None else column.metadata[ids]
-            for member, (name, column) in zip(taken.dtype.names, self.columns.items(), strict=True)
+            for member, (name, column) in zip(taken.dtype.names or (), self.columns.items(), strict=True)
         }
         region = Region(*block, allocations.pointers, allocations.sizes)
         return EncodedBatch(region, rows, allocations.sizes_for_batch, self.sample_error)

@@ -80,7 +80,7 @@ class FfcvFiles(FileSet):
 
     def _join(self) -> None:
         parts, first = self.parts, self.description
-        self.header = np.array((*self.header.item()[:2], self.page_size, self.num_samples, 0), self.header.dtype)[()]
+        self.header = np.array([(*self.header.item()[:2], self.page_size, self.num_samples, 0)], self.header.dtype)[0]
         table, counts = np.concatenate([part.allocations.table for part in parts]), [len(p.allocations) for p in parts]
         table["sample_id"] += np.repeat(self.first_ids.astype(np.uint64), counts)
         table["ptr"] += np.repeat(self.bases.astype(np.uint64), counts)
