@@ -56,9 +56,11 @@ class InPlaceDataset(Dataset):
     @cached_property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         """As if the images lay end to end in their order, so that local and remote archives are shuffled alike."""
-        sizes = np.full(len(self), _USUAL_FILE_SIZE) if self.images.sizes is None else np.maximum(self.images.sizes, 1)
-        ends = np.cumsum(sizes)
-        return ends - sizes, ends
+        if self.images.sizes is None:
+            bounds = np.arange(0, (len(self) + 1) * _USUAL_FILE_SIZE, _USUAL_FILE_SIZE)
+        else:
+            bounds = np.append(0, np.cumsum(np.maximum(self.images.sizes, 1)))
+        return bounds[:-1], bounds[1:]
 
     def sample_error(self, sample_id: int, problem: str) -> DatasetError:
         return self._builder.sample_error(sample_id, problem)

@@ -50,7 +50,7 @@ class ImagePrefetcher:
         self._store = builder.archives and open_store(builder.archives, *options[:5])
         self._most_threads = min(_THREADS_A_WORKER * options.num_workers, _MOST_THREADS)
         self._threads = _FIRST_THREADS
-        self._depth = 1 if self._store else int(np.clip(2 * self._most_threads // options.batch_size, 2, _MOST_BATCHES))
+        self._depth = 1 if self._store else int(np.clip(2 * self._most_threads // options.batch_size, 1, _MOST_BATCHES))
         blocks = self._depth + options.batches_ahead + 3
         self._capacity = min(options.cache_bytes // blocks, _MOST_BYTES_AN_IMAGE * options.batch_size)
         self._buffers = Buffers(blocks)

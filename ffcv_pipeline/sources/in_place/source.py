@@ -73,8 +73,8 @@ def list_images(source: list[str], given_options: Mapping[str, Any], title: str)
             cast(BuiltinField, values.field), lambda one, *size: values.load(int(chosen[one]), *size), version
         )
 
-    labels = None if samples.labels is None else samples.labels[chosen].astype(np.int64)
-    if labels is not None:
+    if (labels := samples.labels) is not None:
+        labels = (labels.view() if all_chosen else labels[chosen]).astype(np.int64, copy=False)
         labels.flags.writeable = False
     return ImageList(
         title,
