@@ -59,6 +59,20 @@ def test_every_kind_of_image_is_as_a_viewer_shows_it(tmp_path):
             assert image.shape == expected.shape and decibels(image, expected) > 42
 
 
+@pytest.mark.parametrize("options", [{}, {"background": "red"}])
+def test_transparent_and_deep_images_are_as_write_stores_them(tmp_path, options):
+    ramp = np.arange(48, dtype=np.uint16).reshape(6, 8)
+    ink = np.dstack([np.zeros((6, 8, 3), np.uint8), (ramp * 5).astype(np.uint8)])
+    for number, pixels in enumerate((ink, ramp * 80, ramp * 5)):
+        put(tmp_path / f"photos/{number}.png", annotated.png(pixels))
+    converted = write(tmp_path / "photos", tmp_path / "a.ffcv", no_labels=True, **options)
+    images = whole_images(Reader(tmp_path / "photos", **options))
+    assert same(images, [image for (image,) in converted])
+    assert (
+        images[0][0, 0].tolist() == ([255, 0, 0] if options else [255] * 3) and images[1].max() > 10 * images[2].max()
+    )
+
+
 @pytest.mark.parametrize("layout", ["official", "kaggle", "webdataset", "half_unpacked"])
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_imagenets_layouts(tmp_path, layout, split):
