@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ConfigError, DatasetError
+from .errors import ConfigError, DatasetError, Error
 from .fields import Field
 from .fields.base import BuiltinField
 from .fields.type_ids import inherits
@@ -141,7 +141,7 @@ class Reader:
             return self._custom_decoders[name](sample_id, sample)
         try:
             return field.deserialise(sample.rows[name][0], sample.value)
-        except DatasetError:
+        except Error:
             raise
         except ValueError as error:
             raise sample.sample_error(sample_id, f"has an unreadable {name!r}: {error}") from error

@@ -326,7 +326,7 @@ def test_damaged_runs_name_the_sample(path, tmp_path):
         )
         (tmp_path / "f").write_bytes(data)
         with pytest.raises(DatasetError, match="sample 3 has a damaged mask"):
-            load(tmp_path / "f", [ResizeRGBImageDecoder(9)])
+            load(tmp_path / "f", [ResizeRGBImageDecoder(9)], verify=False)
     assert "sample 3 fails" in cli("verify", tmp_path / "f").out
 
 

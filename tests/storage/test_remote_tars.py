@@ -1,10 +1,13 @@
 """Tar files behind URLs are loaded in place, through the same windows and disk cache as converted files."""
 
+import io
 import pickle
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from ffcv_pipeline.errors import DatasetError
+from ffcv_pipeline.errors import ConfigError, DatasetError
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.reader import Reader
 from tests.in_place.photos import encoded, epoch, loading, same
@@ -55,3 +58,13 @@ def test_the_index_takes_one_pass_and_the_cache_serves_later_epochs(bucket, shar
 def test_a_folder_on_a_server_needs_a_pattern_or_a_copy(bucket, shards):
     with pytest.raises(DatasetError, match=r"is a folder.*pattern.*ffcv-pipeline write"):
         Reader("s3://data/wds")
+
+
+@pytest.mark.filterwarnings("ignore:.*only one class")
+def test_deep_images_need_their_range(bucket, tmp_path):
+    data = io.BytesIO()
+    Image.fromarray(np.full((4, 4), 4095, np.uint16)).save(data, "PNG")
+    url = bucket.put(put(tmp_path / "a.tar", tar_bytes([("1.png", data.getvalue()), ("1.cls", b"0")])), "deep/a.tar")
+    with pytest.raises(ConfigError, match=r"16 bits.*pixel_range=\(0, 4095\)"):
+        epoch(loading(url, order=OrderOption.SEQUENTIAL, skip_bad=True))
+    assert (Reader(url, pixel_range=(0, 4095))[0][0] == 255).all()

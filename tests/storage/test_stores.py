@@ -111,9 +111,10 @@ def test_verify_names_the_damaged_sample(image_file, tmp_path, os_cache):
     sample = int(np.flatnonzero(rows["mode"])[5])
     data[int(rows["data_ptr"][sample]) + 100] ^= 1
     (tmp_path / "f.ffcv").write_bytes(data)
-    assert len(list(augmenting(tmp_path / "f.ffcv", os_cache=os_cache))) == 6
-    with pytest.raises(DatasetError, match=rf"f\.ffcv: sample {sample} fails its checksum"):
-        list(augmenting(tmp_path / "f.ffcv", os_cache=os_cache, verify=True))
+    assert len(list(augmenting(tmp_path / "f.ffcv", os_cache=os_cache, verify=False))) == 6
+    for verify in (None, True):
+        with pytest.raises(DatasetError, match=rf"f\.ffcv: sample {sample} fails its checksum"):
+            list(augmenting(tmp_path / "f.ffcv", os_cache=os_cache, verify=verify))
 
 
 @pytest.mark.parametrize("os_cache", [True, False])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import DatasetError
+from ...errors import Error
 from ...format.column import Column
 from ...format.layout import MODE_JPEG, MODE_OTHER, MODE_RAW
 from ...kernels.augment.pixels import mirror
@@ -120,7 +120,7 @@ def _recover(column: Column, parameters: np.ndarray, context: Context, slot: int
             pixels = np.ascontiguousarray(column.field.deserialise(row, encoded.value))
         else:
             pixels = np.ascontiguousarray(read_image(row, encoded.value(row["data_ptr"])))
-    except DatasetError:
+    except Error:
         raise
     except ValueError as error:
         raise encoded.sample_error(int(context.ids[slot]), f"cannot be decoded: {error}") from None

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from ..._utils.credentials import without_credentials
 from ..._utils.machine import usable_cores
-from ...errors import DatasetError
+from ...errors import ConfigError, DatasetError, Error, SampleError
 from ...fields import MaskField
 from ...fields.base import BuiltinField
 from ...fields.tied import TiedField
@@ -46,7 +46,12 @@ class _Decoding:
         return self._samples.size(int(self._samples.chosen[sample_id]), data)
 
     def decode(self, sample_id: int, data: bytes) -> np.ndarray:
-        return self._samples.pixels(int(self._samples.chosen[sample_id]), data)
+        try:
+            return self._samples.pixels(int(self._samples.chosen[sample_id]), data)
+        except SampleError as error:
+            if isinstance(cause := error.__cause__ and error.__cause__.__cause__, Error):
+                raise cause from None  # It is about the dataset's range, and not this sample's fault.
+            raise
 
 
 def list_images(source: list[str], given_options: Mapping[str, Any], title: str) -> ImageList:
@@ -54,6 +59,8 @@ def list_images(source: list[str], given_options: Mapping[str, Any], title: str)
     options, urls = parse_options(given_options), None
     if any(map(is_url, source)):
         samples, urls = _select_remote(source, options)
+        if options.pixel_range is None:
+            samples = replace(samples, rendering=samples.rendering._replace(pixel_range=_refuse_to_measure))
     else:
         samples = _select_local(source, options)
     images, chosen = samples.images, samples.chosen
@@ -156,6 +163,13 @@ def _select_remote(source: list[str], options: Options) -> tuple[Samples, UrlSet
             f"URLs of both splits, and choose this one with --split {found.name}."
         )
     return samples, urls
+
+
+def _refuse_to_measure(bits: int) -> NoReturn:
+    raise ConfigError(
+        f"The archives hold images of {bits} bits, whose range is not measured on a server. Give the values that "
+        "stand for black and for white, as in Reader(url, pixel_range=(0, 4095))."
+    )
 
 
 def _some_names(every: Names, chosen: np.ndarray) -> Names:
