@@ -31,12 +31,16 @@ _REVERSES_ROWS, _REVERSES_COLUMNS = sum(1 << tag for tag in (3, 4, 7, 8)), sum(1
 
 
 class Crop(NamedTuple):
+    """The margins are what the filter reads but the result leaves out, at both ends of an axis, in pixels."""
+
     top: int
     left: int
     height: int
     width: int
     interpolation: int
     mirror: bool
+    row_margins: tuple[float, float]
+    column_margins: tuple[float, float]
 
 
 @sample_kernel(VALUE)
@@ -55,7 +59,7 @@ def decode_image(
     """Decode, crop, resize and mirror."""
     if stored.is_raw:
         return resize_raw(stored_image(stored), target, crop_of(stored), scratch)
-    return decode_jpeg(stored, target, scratch, workspace)
+    return decode_jpeg(stored, crop_of(stored), target, scratch, workspace)
 
 
 @sample_kernel(CROP)
@@ -71,18 +75,20 @@ def stored_image(stored: np.record) -> Image:
 
 @inline
 def crop_of(record: np.record) -> Crop:
-    return Crop(record.top, record.left, record.height, record.width, record.interpolation, record.mirror != 0)
+    mirror, none = record.mirror != 0, (0.0, 0.0)
+    return Crop(record.top, record.left, record.height, record.width, record.interpolation, mirror, none, none)
 
 
 @inline
 def make_filters(crop: Crop, top: int, left: int, target: Image, space: Span) -> tuple[Filter, Filter, Span]:
     """The filters down and across a crop that starts at `top` and `left`. The caller checks the space that is left."""
     kind = choose_kind(crop.interpolation, crop.height, crop.width, target.height, target.width)
-    down, space = carve_filter(space, kind, crop.height, target.height)
-    across, space = carve_filter(space, kind, crop.width, target.width)
+    (above, below), (before, after) = crop.row_margins, crop.column_margins
+    down, space = carve_filter(space, kind, crop.height, target.height, above + below)
+    across, space = carve_filter(space, kind, crop.width, target.width, before + after)
     if len(space) >= 0:
-        build_filter(down, kind, top, crop.height)
-        build_filter(across, kind, left, crop.width)
+        build_filter(down, kind, top, crop.height, above, below)
+        build_filter(across, kind, left, crop.width, before, after)
     return down, across, space
 
 
@@ -91,7 +97,8 @@ def resize_raw(source: Image, target: Image, crop: Crop, space: Span) -> int:
     """Both images have one channel, or both have three."""
     channels, stride = source.channels, source.channels * source.width
     corner = source.data + (crop.top * stride + channels * crop.left)
-    if crop.height == target.height and crop.width == target.width and not crop.mirror:
+    has_margins = crop.row_margins != (0.0, 0.0) or crop.column_margins != (0.0, 0.0)
+    if crop.height == target.height and crop.width == target.width and not (crop.mirror or has_margins):
         if crop.width == source.width:
             copy(target.data, corner, crop.height * stride)
             return DONE
@@ -110,22 +117,24 @@ def resize_raw(source: Image, target: Image, crop: Crop, space: Span) -> int:
 
 
 @inline
-def decode_jpeg(stored: np.record, target: Image, space: Span, workspace: np.record) -> int:
+def decode_jpeg(stored: np.record, crop: Crop, target: Image, space: Span, workspace: np.record) -> int:
     """The crop is decoded and resized as it is stored, and turned upright at the output's size."""
-    jpeg, crop, tag = stored_image(stored), crop_of(stored), stored.orientation & 15
+    jpeg, tag = stored_image(stored), stored.orientation & 15
     reverses_rows, reverses_columns, swaps = _REVERSES_ROWS >> tag & 1, _REVERSES_COLUMNS >> tag & 1, 5 <= tag <= 8
     top = jpeg.height - crop.top - crop.height if reverses_rows else crop.top
     left = jpeg.width - crop.left - crop.width if reverses_columns else crop.left
+    rows = crop.row_margins[::-1] if reverses_rows else crop.row_margins
+    columns = crop.column_margins[::-1] if reverses_columns else crop.column_margins
     mirror, is_turned = crop.mirror != bool(reverses_columns), swaps or reverses_rows != 0
     padding = -address_of(space) & 63  # The scan's tables rely on their alignment.
     space = span_at(address_of(space) + padding, np.uint8, len(space) - padding)
     room, space = carve(space, np.uint8, len(target.data) if is_turned else 0)
     if swaps:
         jpeg = Image(jpeg.data, jpeg.width, jpeg.height, jpeg.channels)
-        crop = Crop(left, top, crop.width, crop.height, crop.interpolation, not swaps)
+        crop = Crop(left, top, crop.width, crop.height, crop.interpolation, not swaps, columns, rows)
         resized = Image(room, target.width, target.height, target.channels)
     else:
-        crop = Crop(top, left, crop.height, crop.width, crop.interpolation, mirror and not is_turned)
+        crop = Crop(top, left, crop.height, crop.width, crop.interpolation, mirror and not is_turned, rows, columns)
         resized = Image(room if is_turned else target.data, target.height, target.width, target.channels)
     result = _decode_crop(jpeg, crop, stored.allows_excess != 0, resized, space, workspace)
     if result == DONE and is_turned:

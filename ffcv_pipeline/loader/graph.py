@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,13 +10,12 @@ import torch
 from ..errors import PipelineError
 from ..fields import RGBImageField
 from ..fields.decoders import GeometryDecoder, SimpleRGBImageDecoder
-from ..fields.decoders.images import WindowDecoder
 from ..fields.tied import TiedField
 from ..pipeline import Operation, PipelineSpec, dtypes
 from ..pipeline.stage import Stage
 from ..reader import Reader
-from ..transforms import ModuleWrapper, NormalizeImage, RandomCrop, ToDevice, ToTensor, ToTorchImage
-from ..transforms.crop import window_of
+from ..transforms import ModuleWrapper, NormalizeImage, ToDevice, ToTensor, ToTorchImage
+from .folding import FoldedDecoder, fold
 
 EXAMPLE_HEADING = "A pipeline that works:"
 _IMAGE_EXAMPLE = (
@@ -129,7 +127,10 @@ class Graph:
     def pipelines(self) -> dict[str, Pipeline]:
         in_order = sorted(self.placements, key=lambda placement: placement.number)
         stages: list[tuple[str, object]] = [
-            (one.output, one.operation.decoder) for one in in_order if isinstance(one.operation, WindowDecoder)
+            (one.output, stage)
+            for one in in_order
+            if isinstance(one.operation, FoldedDecoder)
+            for stage in one.operation.stages[:-1]
         ]
         stages += [(one.output, one.given) for one in in_order]
         names = [one.output for one in self.outputs]
@@ -198,8 +199,8 @@ class Graph:
             field_name, numbered = parent.field_name, list(enumerate(spec.transforms, 1))
         else:
             raise PipelineError(f"The pipeline for {output!r} continues from a stage, so it cannot have a decoder.")
-        cropping = self._cropping_decoder([given for _, given in numbered[:2]]) if parent is None else None
-        for number, given in self._normalising_early(numbered[1:] if cropping else numbered):
+        cropping = self._cropping_decoder([given for _, given in numbered]) if parent is None else None
+        for number, given in self._normalising_early(numbered[len(cropping.stages) - 1 :] if cropping else numbered):
             operation = ModuleWrapper(given) if isinstance(given, torch.nn.Module) else given
             if parent is None:
                 placement = Placement(cropping or operation, given, output, number, field_name, None, tie)
@@ -210,10 +211,12 @@ class Graph:
         assert parent is not None
         return parent
 
-    def _cropping_decoder(self, first_two: list[Any]) -> WindowDecoder | None:
-        if list(map(type, first_two)) != [SimpleRGBImageDecoder, RandomCrop] or self._is_source(first_two[0]):
+    def _cropping_decoder(self, stages: list[Any]) -> FoldedDecoder | None:
+        """The result of a stage that another pipeline continues from must exist, so folding ends there."""
+        if type(stages[0]) is not SimpleRGBImageDecoder:
             return None
-        return WindowDecoder(first_two[0], partial(window_of, first_two[1]))
+        end = next((at + 1 for at, stage in enumerate(stages) if self._is_source(stage)), len(stages))
+        return fold(stages[0], stages[1:end])
 
     def _with_decoder(self, field_name: str, spec: PipelineSpec) -> list[Any]:
         handler = self._reader.handlers[field_name]

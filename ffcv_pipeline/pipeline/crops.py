@@ -14,7 +14,14 @@ from .draws import Draws
 
 Crops = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
-INTERPOLATIONS = {"area": filters.AREA, "bilinear": filters.BILINEAR, "bicubic": filters.BICUBIC}
+_RANDOM = -1
+INTERPOLATIONS = {
+    "area": filters.AREA,
+    "bilinear": filters.BILINEAR,
+    "bicubic": filters.BICUBIC,
+    "lanczos": filters.LANCZOS,
+    "random": _RANDOM,
+}
 
 
 def random_crops(
@@ -72,6 +79,13 @@ def interpolation_code(owner: object, interpolation: Any) -> int:
     return INTERPOLATIONS[name]
 
 
+def draw_interpolation(code: int, draws: Draws) -> np.ndarray | int:
+    """Each sample's filter. "random" is bilinear or bicubic, as in timm."""
+    if code != _RANDOM:
+        return code
+    return np.where(draws.nested("interpolation").chance(0.5), filters.BILINEAR, filters.BICUBIC)
+
+
 class RandomWindow(NamedTuple):
     """A crop of `size` from a random place in a padded image. `fill` is one row of it in the padding's colour."""
 
@@ -84,6 +98,13 @@ class RandomWindow(NamedTuple):
     def missing(self, lengths: ArrayLike) -> np.ndarray:
         """What a padded image lacks of the crop's size. Both of its ends are padded by that much more."""
         return np.maximum(self.size - (self.before + lengths + self.after), 0)
+
+    def describe_misfit(self, lengths: ArrayLike) -> str:
+        padded = self.before + lengths + self.after
+        return (
+            f"a crop of {self.size[0]} x {self.size[1]} does not fit in {padded[0]} x {padded[1]}, padding included. "
+            "Lower size, or give pad_if_needed=True"
+        )
 
     def corners(self, draws: Draws, lengths: ArrayLike) -> np.ndarray:
         """Each sample's (top, left), given one (height, width) or one for each."""

@@ -82,3 +82,7 @@ class Draws:
     def of_stage(self, stage_key: object) -> "Draws":
         """The draws that the stage with this `stage_key` makes for the same batch, from their start."""
         return Draws(self._epoch_key, stage_key, self._positions)
+
+    def nested(self, key: object, samples: np.ndarray | slice = slice(None)) -> "Draws":
+        """Independent draws for the part of this stage that `key` names, for all or some `samples` of the batch."""
+        return Draws(self._epoch_key, (self._stage_key, key), self._positions[samples])

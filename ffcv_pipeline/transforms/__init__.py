@@ -1,9 +1,11 @@
 """The stages that follow a decoder."""
 
-from .auto_augment import RandAugment, TrivialAugmentWide
+from .affine import RandomAffine, RandomRotation
+from .auto_augment import AutoAugment, RandAugment, TrivialAugmentWide
 from .blur import GaussianBlur
 from .color_jitter import (
     ColorJitter,
+    Grayscale,
     RandomBrightness,
     RandomContrast,
     RandomGrayscale,
@@ -11,7 +13,8 @@ from .color_jitter import (
     RandomSolarize,
 )
 from .common import Squeeze
-from .crop import RandomCrop
+from .containers import RandomApply, RandomChoice
+from .crop import CenterCrop, RandomCrop
 from .cutmix import ImageCutMix, ImageMixupOrCutMix, LabelCutMix, LabelMixupOrCutMix
 from .cutout import Cutout
 from .erasing import RandomErasing
@@ -22,15 +25,20 @@ from .normalize import NormalizeImage
 from .ops import Convert, ToDevice, ToTensor, ToTorchImage, View
 from .per_sample import PerSample
 from .poisoning import Poison
+from .policies.timm import TimmRandAugment
 from .random_resized_crop import RandomResizedCrop
 from .replace_label import ReplaceLabel
+from .resize import Resize
 from .translate import RandomTranslate
 
 __all__ = [
+    "AutoAugment",
+    "CenterCrop",
     "ColorJitter",
     "Convert",
     "Cutout",
     "GaussianBlur",
+    "Grayscale",
     "ImageCutMix",
     "ImageMixup",
     "ImageMixupOrCutMix",
@@ -43,19 +51,25 @@ __all__ = [
     "PerSample",
     "Poison",
     "RandAugment",
+    "RandomAffine",
+    "RandomApply",
     "RandomBrightness",
+    "RandomChoice",
     "RandomContrast",
     "RandomCrop",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomSaturation",
     "RandomSolarize",
     "RandomTranslate",
     "RandomVerticalFlip",
     "ReplaceLabel",
+    "Resize",
     "Squeeze",
+    "TimmRandAugment",
     "ToDevice",
     "ToTensor",
     "ToTorchImage",

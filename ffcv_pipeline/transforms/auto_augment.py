@@ -1,7 +1,10 @@
-"""RandAugment (Cubuk et al., 2020) and TrivialAugment (Müller and Hutter, 2021), with torchvision's ranges."""
+"""AutoAugment, RandAugment (Cubuk et al., 2019 and 2020) and TrivialAugment (Müller and Hutter, 2021).
+
+The ranges of their operations are torchvision's.
+"""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,18 +12,33 @@ from numpy.typing import ArrayLike
 
 from ..format.column import Column
 from ..kernels.augment import colour, policy
-from ..pipeline import State, arguments, fills, geometry
-from ..pipeline.context import Context
+from ..pipeline import State, arguments
 from ..pipeline.draws import Draws
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_image
-from ..pipeline.steps import KernelStep, Step
-from .color_jitter import pack_operations
+from ..pipeline.steps import Step
+from .policies.learned import POLICIES, SubPolicy
+from .policies.operations import packed_fill, policy_step, warp_filter
 
-__all__ = ["RandAugment", "TrivialAugmentWide"]
+__all__ = ["AutoAugment", "RandAugment", "TrivialAugmentWide"]
 
-# Pillow's numbers for these filters are accepted too, as in torchvision.
-_IS_BILINEAR = {"nearest": False, "bilinear": True, 0: False, 2: True}
+_AUTO_AUGMENT_BINS = 10
+_OPERATIONS = {
+    "ShearX": policy.SHEAR_X,
+    "ShearY": policy.SHEAR_Y,
+    "TranslateX": policy.TRANSLATE_X,
+    "TranslateY": policy.TRANSLATE_Y,
+    "Rotate": policy.ROTATE,
+    "Brightness": colour.BRIGHTNESS,
+    "Color": colour.SATURATION,
+    "Contrast": colour.CONTRAST,
+    "Sharpness": policy.SHARPNESS,
+    "Posterize": policy.POSTERIZE,
+    "Solarize": colour.SOLARIZE,
+    "AutoContrast": policy.AUTOCONTRAST,
+    "Equalize": policy.EQUALIZE,
+    "Invert": colour.SOLARIZE,  # At the highest magnitude, whose threshold is 0.
+}
 _MOST_BINS = 2**16
 
 
@@ -35,9 +53,13 @@ class _Limits(NamedTuple):
     bits_lost: int
 
 
+def _usual_limits(height: int, width: int) -> _Limits:
+    return _Limits(0.3, 150 / 331 * width, 150 / 331 * height, 30, 0.9, 4)
+
+
 class _Settings(NamedTuple):
     bins: int
-    is_bilinear: bool
+    interpolation: int
     fill_colour: int
     draw_magnitudes: Callable[[Draws], np.ndarray]
 
@@ -88,14 +110,8 @@ class _Policy(Stage):
 
     def _check(self) -> _Settings:
         bins = arguments.whole_number(self, "num_magnitude_bins", self.num_magnitude_bins, 2, _MOST_BINS)
-        name = getattr(self.interpolation, "value", self.interpolation)
-        if not isinstance(name, str | int) or name not in _IS_BILINEAR:
-            raise arguments.refuse(self, "interpolation", self.interpolation, '"nearest" or "bilinear"')
-        fill = fills.checked(self, "fill", self.fill)
-        if fill.size not in (1, 3) or fill.min() < 0 or fill.max() > 255:
-            raise arguments.refuse(self, "fill", self.fill, "one or three numbers from 0 to 255")
-        packed = int.from_bytes(np.resize(fill, 3).round().astype(np.uint8).tobytes(), "little")
-        return _Settings(bins, _IS_BILINEAR[name], packed, self._magnitudes(bins))
+        interpolation, fill = warp_filter(self, self.interpolation), packed_fill(self, self.fill)
+        return _Settings(bins, interpolation, fill, self._magnitudes(bins))
 
     def bind(self, state: State, column: Column) -> Step:
         require_image(state)
@@ -103,32 +119,13 @@ class _Policy(Stage):
         table = _amounts(self._limits(state.shape[0], state.shape[1]), settings.bins)
         operations, amounts = np.array(list(table)), np.array(list(table.values()))
 
-        size = state.shape[0], state.shape[1]
-
-        def choose(draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+        def choose(draws: Draws) -> tuple[np.ndarray, np.ndarray, int]:
             magnitudes = settings.draw_magnitudes(draws)
             choices = draws.integers(0, len(operations), magnitudes.shape[1])
             directions = draws.integers(0, 2, magnitudes.shape[1])
-            return operations[choices], amounts[choices, directions, magnitudes]
+            return operations[choices], amounts[choices, directions, magnitudes], settings.interpolation
 
-        def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
-            parameters["bilinear"], parameters["fill_colour"] = settings.is_bilinear, settings.fill_colour
-            return pack_operations(parameters, *choose(context.draws))
-
-        motion = geometry.Motion(lambda context: geometry.warps(size, _affines(*choose(context.draws), size)), size)
-        return KernelStep(state, policy.augment, draw, motion=motion)
-
-
-def _affines(operations: np.ndarray, amounts: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The matrix that takes a point of the input to the output. It is the inverse of what the kernel samples with."""
-    shear_x, shear_y, shift_x, shift_y, degrees = (
-        np.where(operations == operation, amounts, 0)
-        for operation in (policy.SHEAR_X, policy.SHEAR_Y, policy.TRANSLATE_X, policy.TRANSLATE_Y, policy.ROTATE)
-    )
-    cos, sin, zero, (y, x) = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), 0 * amounts, np.divide(size, 2)
-    across = cos, sin - shear_x, shift_x + (x - cos * x - sin * y)
-    down = -sin - shear_y, cos, shift_y + (y + sin * x - cos * y)
-    return np.stack([*across, *down, zero, zero, zero + 1], axis=-1).reshape(*operations.shape, 3, 3)
+        return policy_step(state, choose, settings.fill_colour)
 
 
 class RandAugment(_Policy):
@@ -136,7 +133,7 @@ class RandAugment(_Policy):
 
     Args:
         magnitude: From 0 to `num_magnitude_bins` - 1.
-        interpolation: For shears and rotations: "nearest" or "bilinear", or torchvision's InterpolationMode.
+        interpolation: For shears and rotations: "nearest", "bilinear" or "bicubic", or torchvision's InterpolationMode.
         fill: The colour of what those and shifts leave empty. Black by default.
     """
 
@@ -152,7 +149,7 @@ class RandAugment(_Policy):
         super().__init__(num_magnitude_bins, interpolation, fill)
 
     def _limits(self, height: int, width: int) -> _Limits:
-        return _Limits(0.3, 150 / 331 * width, 150 / 331 * height, 30, 0.9, 4)
+        return _usual_limits(height, width)
 
     def _magnitudes(self, bins: int) -> Callable[[Draws], np.ndarray]:
         count = arguments.whole_number(self, "num_ops", self.num_ops)
@@ -176,3 +173,51 @@ class TrivialAugmentWide(_Policy):
 
     def _magnitudes(self, bins: int) -> Callable[[Draws], np.ndarray]:
         return lambda draws: draws.integers(0, bins, 1)
+
+
+class AutoAugment(Stage):
+    """Apply one of a learned policy's 25 pairs of operations. `interpolation` and `fill` are as for RandAugment.
+
+    Args:
+        policy: "imagenet", "cifar10" or "svhn", or torchvision's AutoAugmentPolicy. Or your own list of pairs, in which
+            an operation is (torchvision's name, probability, magnitude from 0 to 9 or None).
+    """
+
+    def __init__(
+        self,
+        policy: str | Sequence[SubPolicy] = "imagenet",
+        interpolation: Any = "nearest",
+        fill: ArrayLike | None = None,
+    ) -> None:
+        self.policy, self.interpolation, self.fill = policy, interpolation, fill
+        self._check()
+
+    def _check(self) -> tuple[np.ndarray, int, int]:
+        """The array has a row for each pair, and there the (operation, probability, magnitude) of both."""
+        given, bins = getattr(self.policy, "value", self.policy), range(_AUTO_AUGMENT_BINS)
+        try:
+            rows = [
+                [(_OPERATIONS[name], p, bins[-1] if name == "Invert" else bins.index(m or 0)) for name, p, m in pair]
+                for pair in (POLICIES[given] if isinstance(given, str) else given)
+            ]
+        except (KeyError, TypeError, ValueError):
+            rows = []
+        if (table := arguments.numbers(rows)).ndim != 3:
+            wanted = '"imagenet", "cifar10", "svhn", or a list of pairs of (name, probability, magnitude)'
+            raise arguments.refuse(self, "policy", self.policy, wanted)
+        return table, warp_filter(self, self.interpolation), packed_fill(self, self.fill)
+
+    def bind(self, state: State, column: Column) -> Step:
+        require_image(state)
+        table, interpolation, fill = self._check()
+        operations, chances, magnitudes = table[..., 0].astype(np.int64), table[..., 1], table[..., 2].astype(np.int64)
+        amounts = np.zeros((policy.OPERATION_COUNT, 2, _AUTO_AUGMENT_BINS))
+        for operation, values in _amounts(_usual_limits(*state.shape[:2]), _AUTO_AUGMENT_BINS).items():
+            amounts[operation] = values
+
+        def choose(draws: Draws) -> tuple[np.ndarray, np.ndarray, int]:
+            pairs, count = draws.integers(0, len(table)), table.shape[1]
+            chosen = np.where(draws.uniform(size=count) < chances[pairs], operations[pairs], colour.IDENTITY)
+            return chosen, amounts[chosen, draws.integers(0, 2, count), magnitudes[pairs]], interpolation
+
+        return policy_step(state, choose, fill)

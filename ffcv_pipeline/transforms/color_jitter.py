@@ -18,6 +18,7 @@ from ..pipeline.steps import BatchStep, KernelStep, Step
 
 __all__ = [
     "ColorJitter",
+    "Grayscale",
     "RandomBrightness",
     "RandomContrast",
     "RandomGrayscale",
@@ -137,6 +138,23 @@ class ColorJitter(Stage):
             return pack_operations(parameters, operations, np.take_along_axis(amounts, order, axis=1))
 
         return KernelStep(state, colour.adjust_colours, draw)
+
+
+class Grayscale(Stage):
+    """Each pixel's luma, in `num_output_channels`, which is 1 or 3."""
+
+    def __init__(self, num_output_channels: int = 1) -> None:
+        self.num_output_channels = num_output_channels
+        self._check()
+
+    def _check(self) -> int:
+        if self.num_output_channels not in (1, 3):
+            raise arguments.refuse(self, "num_output_channels", self.num_output_channels, "1 or 3")
+        return int(self.num_output_channels)
+
+    def bind(self, state: State, column: Column) -> Step:
+        require_image(state)
+        return KernelStep(replace(state, shape=(*state.shape[:2], self._check())), colour.to_grey)
 
 
 class RandomGrayscale(Stage):

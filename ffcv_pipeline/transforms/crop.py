@@ -16,7 +16,7 @@ from ..pipeline.stage import Stage
 from ..pipeline.state import require_image
 from ..pipeline.steps import KernelStep, Step
 
-__all__ = ["RandomCrop"]
+__all__ = ["CenterCrop", "RandomCrop"]
 
 _PADDING_MODES = {
     "constant": regions.CONSTANT,
@@ -24,6 +24,26 @@ _PADDING_MODES = {
     "reflect": regions.REFLECT,
     "symmetric": regions.SYMMETRIC,
 }
+
+
+class CenterCrop(Stage):
+    """Cut `size`, which is (height, width) or one number, from the middle. A smaller image is padded with `fill`."""
+
+    def __init__(self, size: int | Sequence[int], *, fill: ArrayLike | None = 0) -> None:
+        self.size, self.fill = arguments.size(self, "size", size), fills.checked(self, "fill", fill)
+
+    def bind(self, state: State, column: Column) -> Step:
+        require_image(state, rgb=False)
+        size = arguments.size(self, "size", self.size)
+        output, corner = replace(state, shape=(*size, state.shape[2])), centre_corners(state.shape[:2], size)
+        fill = fills.row(self, self.fill, size[1], state)
+        return crop_step(state, output, lambda draws: corner, regions.CONSTANT, fill)
+
+
+def centre_corners(lengths: ArrayLike, size: tuple[int, int]) -> np.ndarray:
+    """The (top, left) for each (height, width). As in torchvision, a half goes to the even side, unless it pads."""
+    halves = np.subtract(lengths, size) / 2
+    return np.where(halves < 0, np.trunc(halves), np.rint(halves)).astype(np.int64)
 
 
 class RandomCrop(Stage):
@@ -50,25 +70,20 @@ class RandomCrop(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_image(state, rgb=False)
-        window = window_of(self, state)
+        window = random_window(self, state)
+        if window.missing(state.shape[:2]).any() and not self.pad_if_needed:
+            raise PipelineError(window.describe_misfit(state.shape[:2]))
         output = replace(state, shape=(*window.size, state.shape[2]))
         return crop_step(
             state, output, lambda draws: window.corners(draws, state.shape[:2]), window.padding_mode, window.fill
         )
 
 
-def window_of(crop: RandomCrop, state: State) -> RandomWindow:
-    """For images that are at least as large as `state` says."""
+def random_window(crop: RandomCrop, state: State) -> RandomWindow:
+    """For images of any size that have the channels and the type of `state`."""
     size, before, after = _size_and_padding(crop)
     fill = fills.row(crop, crop.fill, size[1], state)
-    window = RandomWindow((int(size[0]), int(size[1])), before, after, _PADDING_MODES[crop.padding_mode], fill)
-    if window.missing(state.shape[:2]).any() and not crop.pad_if_needed:
-        padded = before + state.shape[:2] + after
-        raise PipelineError(
-            f"a crop of {size[0]} x {size[1]} does not fit in {padded[0]} x {padded[1]}, padding included. Lower size, "
-            "or give pad_if_needed=True"
-        )
-    return window
+    return RandomWindow((int(size[0]), int(size[1])), before, after, _PADDING_MODES[crop.padding_mode], fill)
 
 
 def crop_step(

@@ -2,19 +2,17 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..format.column import Column
-from ..kernels.augment.pixels import mirror
-from ..kernels.decode import resize_crop
-from ..pipeline import State, arguments, crops, geometry
+from ..pipeline import State, arguments, crops
 from ..pipeline.context import Context
 from ..pipeline.stage import Stage
 from ..pipeline.state import require_image
-from ..pipeline.steps import KernelStep, Step
+from ..pipeline.steps import Step
+from .resize import resize_step
 
 __all__ = ["RandomResizedCrop"]
 
@@ -44,7 +42,8 @@ class RandomResizedCrop(Stage):
         scale: The bounds of the crop's share of the area.
         ratio: The bounds of its width over its height.
         size: One number, or (height, width).
-        interpolation: "area", "bilinear" or "bicubic", or torchvision's InterpolationMode.
+        interpolation: "area", "bilinear", "bicubic", "lanczos", or torchvision's InterpolationMode. "random" draws
+            bilinear or bicubic for each image, as timm does.
         antialias: Must be True, since every filter here is antialiased.
     """
 
@@ -79,9 +78,4 @@ class RandomResizedCrop(Stage):
             heights, widths = (np.full(len(context.ids), length) for length in state.shape[:2])
             return crops.random_crops(context.draws, heights, widths, scale, ratio)
 
-        def draw(parameters: np.ndarray, context: Context) -> None:
-            parameters["top"], parameters["left"], parameters["height"], parameters["width"] = choose(context)
-            parameters["interpolation"] = interpolation
-
-        motion = geometry.Motion(lambda context: geometry.window(len(context.ids), choose(context), size), size)
-        return KernelStep(replace(state, shape=(*size, 3)), resize_crop, draw, absorbs=(mirror,), motion=motion)
+        return resize_step(state, choose, size, interpolation)

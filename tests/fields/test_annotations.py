@@ -201,6 +201,24 @@ def test_the_warps_of_a_policy(path):
     assert len(kinds) == 6
 
 
+@pytest.mark.parametrize(
+    "stages",
+    [
+        [T.Resize(50), T.CenterCrop(SIZE)],
+        [T.Resize(50), T.RandomCrop(40), T.RandomAffine(30, (0.1, 0.2), (0.8, 1.3), 10)],
+        [T.CenterCrop(44), T.Resize(SIZE), T.RandomApply([T.RandomRotation(90), *FLIPS])],
+        [T.Resize((44, 44)), T.RandomChoice([T.RandomResizedCrop(30), [*FLIPS, T.RandomCrop(30)]])],
+        [T.CenterCrop(40), T.AutoAugment([[("TranslateX", 0.7, 5), ("Rotate", 0.7, 9)]])],
+    ],
+)
+def test_resizes_warps_and_containers_are_followed(path, stages):
+    for (_, stored, *_), (image, mask, *_, matrix) in zip(Reader(path), load(path, stages), strict=True):
+        assert_shows(image, np.asarray(matrix), 2.1)
+        rows, columns = np.nonzero(np.asarray(image)[..., 2] == 255)
+        shown = stored[image[rows, columns, 1] // 2, image[rows, columns, 0] // 2]
+        assert (shown == mask.numpy()[rows, columns]).mean() > 0.85
+
+
 def test_a_mask_is_padded_as_its_image_is_but_boxes_cannot_be(path):
     stages = [T.RandomCrop(60, 25, padding_mode="reflect"), T.RandomCrop(64, 3, padding_mode="edge")]
     with pytest.raises(PipelineError, match=r"'boxes'.*cannot follow stage 1 \(RandomCrop\).*constant"):

@@ -197,7 +197,7 @@ def test_a_users_crop_must_lie_in_the_image(image_file, crop):
         lambda: RandomResizedCropRGBImageDecoder((8, 8, 3)),
         lambda: RandomResizedCropRGBImageDecoder((8, 8), scale=(1, 0.5)),
         lambda: RandomResizedCropRGBImageDecoder((8, 8), ratio=(0, 1)),
-        lambda: RandomResizedCropRGBImageDecoder((8, 8), interpolation="lanczos"),
+        lambda: RandomResizedCropRGBImageDecoder((8, 8), interpolation="nearest"),
         lambda: CenterCropRGBImageDecoder((8, 8), 256 / 224),
         lambda: CenterCropRGBImageDecoder((8, 8), 0),
         lambda: CenterCropRGBImageDecoder("big", 1),

@@ -18,7 +18,7 @@ from ...kernels.resize import filters
 from ...kernels.sample import UNSUPPORTED
 from ...pipeline import Draws, State, arguments, geometry
 from ...pipeline.context import Context
-from ...pipeline.crops import Crops
+from ...pipeline.crops import Crops, draw_interpolation
 from ...pipeline.steps import KernelStep, Step
 from ..image_codec import read_image
 from .values import locate, require_field
@@ -79,7 +79,7 @@ def image_step(state: State, column: Column, cropping: Cropping, channels: int) 
         locate(parameters, pointers, np.where(areas > 0, sizes, -1), context)
         parameters["is_raw"], parameters["image_height"], parameters["image_width"] = is_raw, heights, widths
         parameters["top"], parameters["left"], parameters["height"], parameters["width"] = windows.crops
-        parameters["interpolation"] = cropping.interpolation
+        parameters["interpolation"] = draw_interpolation(cropping.interpolation, context.draws)
         if are_originals:
             parameters["size"][rows["mode"] == MODE_OTHER] = 0  # The kernel gives up at once.
             parameters["orientation"], parameters["allows_excess"] = rows["orientation"], True

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from ...errors import PipelineError
 from ...format.column import Column
-from ...kernels.augment.regions import CONSTANT
 from ...pipeline import Compiler, Draws, State, arguments, crops, fills
 from ...pipeline.compiler import seed_numba
-from ...pipeline.crops import Crops, RandomWindow
+from ...pipeline.crops import Crops
 from ...pipeline.geometry import one_size
 from ...pipeline.stage import Stage, Unsaved
 from ...pipeline.steps import Step
@@ -49,8 +48,8 @@ class ResizedCropRGBImageDecoder(SimpleRGBImageDecoder):
 
     Args:
         output_size: (height, width).
-        interpolation: "area" averages when both sides shrink and is bilinear otherwise. "bilinear" and "bicubic" are
-            antialiased, as in Pillow.
+        interpolation: "area" averages when both sides shrink and is bilinear otherwise. "bilinear", "bicubic" and
+            "lanczos" are antialiased, as in Pillow. "random" draws bilinear or bicubic for each image, as timm does.
     """
 
     scale: Any = None
@@ -203,35 +202,3 @@ def _is_same_function(first: Any, second: Any) -> bool:
         return first is second
     cells = zip(first.__closure__ or (), second.__closure__ or (), strict=True)
     return all(one.cell_contents is other.cell_contents for one, other in cells)
-
-
-class WindowDecoder(Stage):
-    """A plain decoder and the RandomCrop after it as one stage, which decodes only the crop from images of any size.
-
-    `describe` gives the crop's settings for images that are at least as large as a state says.
-    """
-
-    is_decoder = True
-
-    def __init__(self, decoder: Stage, describe: Callable[[State], RandomWindow]) -> None:
-        self.decoder, self._describe = decoder, describe
-
-    def bind(self, state: State, column: Column) -> Step:
-        require_images(column)
-        channels = checked_channels(self.decoder)
-        smallest = int(column.metadata["height"].min()), int(column.metadata["width"].min()), channels
-        window = self._describe(State(True, state.device, smallest, np.dtype(np.uint8)))
-
-        def choose(draws: Draws, heights: np.ndarray, widths: np.ndarray) -> Windows:
-            lengths = np.column_stack([heights, widths])
-            corners = window.corners(draws, lengths)
-            starts = np.clip(corners, 0, lengths - 1)
-            ends = np.clip(corners + window.size, starts + 1, lengths)
-            if window.padding_mode != CONSTANT:  # The padding may show any part of an axis that it extends.
-                is_padded = (corners < 0) | (corners + window.size > lengths)
-                starts, ends = np.where(is_padded, 0, starts), np.where(is_padded, lengths, ends)
-            (tops, lefts), (rows, columns) = starts.T, (ends - starts).T
-            return Windows((tops, lefts, rows, columns), (rows, columns), tuple((corners - starts).T))
-
-        cropping = Cropping(window.size, choose, fill=window.fill, padding_mode=window.padding_mode)
-        return image_step(state, column, cropping, channels)

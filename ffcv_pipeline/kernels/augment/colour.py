@@ -137,3 +137,17 @@ def _turn_hue(source: Span, target: Span, turns: float) -> None:
         new_red = _channel_at(hue + chroma * 5, value, chroma, turn)
         new_green = _channel_at(hue + chroma * 3, value, chroma, turn)
         store_within(target, at, merge_channels(new_red, new_green, _channel_at(hue + chroma, value, chroma, turn)))
+
+
+@sample_kernel()
+def to_grey(source: Image, target: Image, parameters: np.record, constants: Span, scratch: Span) -> int:
+    """Pillow's luma, in the target's one or three channels."""
+    for at in range(0, len(source.data), _BLOCK):
+        red, green, blue = split_channels(load_within(source.data, at, _BLOCK))
+        total = convert(red, np.int32) * 19595 + convert(green, np.int32) * 38470 + convert(blue, np.int32) * 7471
+        grey = convert(total + (1 << 15) >> 16, np.uint8)
+        if target.channels == 1:
+            store_within(target.data, at // 3, grey)
+        else:
+            store_within(target.data, at, merge_channels(grey, grey, grey))
+    return DONE

@@ -57,3 +57,27 @@ def _look_up(source: Span, target: Span, tables: Span) -> None:
         for channel in range(channels):
             for at in range(channel, len(source), channels):
                 target[at] = tables[256 * channel + source[at]]
+
+
+@sample_kernel()
+def look_up_planes(source: Image, target: Image, parameters: np.record, constants: Span, scratch: Span) -> int:
+    """As `look_up`, from RGB to a target with its channels first. With one table, that has only the first channel."""
+    item_size = len(target.data) // (target.height * target.width * target.channels)
+    if item_size == 4:
+        _look_up_planes(source.data, view(target.data, np.uint32), view(constants, np.uint32))
+    elif item_size == 2:
+        _look_up_planes(source.data, view(target.data, np.uint16), view(constants, np.uint16))
+    elif item_size == 8:
+        _look_up_planes(source.data, view(target.data, np.int64), view(constants, np.int64))
+    else:
+        _look_up_planes(source.data, target.data, constants)
+    return DONE
+
+
+@inline
+def _look_up_planes(source: Span, target: Span, tables: Span) -> None:
+    pixels = len(source) // 3
+    for channel in range(len(tables) // 256):
+        plane, table = target + channel * pixels, tables + 256 * channel
+        for pixel in range(pixels):
+            plane[pixel] = table[source[3 * pixel + channel]]

@@ -1,4 +1,4 @@
-"""The operations that RandAugment and TrivialAugment choose from, and the kernel that applies a list of them."""
+"""The operations that RandAugment and its kin choose from, and the kernels that apply them."""
 
 import math
 
@@ -9,16 +9,31 @@ from ..sample import DONE, Image, sample_kernel
 from ..simd import Vector, convert, load, multiply_q15
 from ..simd.lanes import store_within
 from .colour import IDENTITY, SOLARIZE, adjust_colour, read_operation, to_bytes
-from .tone import COUNTS_SIZE, TABLES_SIZE, apply_tables, autocontrast_tables, equalize_tables, posterize_tables
+from .smooth_warp import warp_smoothly
+from .tone import (
+    COUNTS_SIZE,
+    TABLES_SIZE,
+    apply_tables,
+    autocontrast_tables,
+    equalize_tables,
+    posterize_tables,
+    solarize_add_tables,
+)
 from .warp import Affine, warp
 
 # These follow the operations of `colour`, of which HUE is not offered here. The amounts are bits to keep, none, none,
-# a factor, two slopes, two distances in pixels, and degrees anticlockwise.
-POSTERIZE, AUTOCONTRAST, EQUALIZE, SHARPNESS, SHEAR_X, SHEAR_Y, TRANSLATE_X, TRANSLATE_Y, ROTATE = range(
-    SOLARIZE + 1, SOLARIZE + 10
+# levels to add, and a factor.
+POSTERIZE, AUTOCONTRAST, EQUALIZE, SOLARIZE_ADD, SHARPNESS = range(SOLARIZE + 1, SOLARIZE + 6)
+# The warps. Their amounts are two slopes, two distances in pixels, and degrees anticlockwise.
+SHEAR_X, SHEAR_Y, TRANSLATE_X, TRANSLATE_Y, ROTATE, OPERATION_COUNT = range(SHARPNESS + 1, SHARPNESS + 7)
+# Their filters. The first two are torchvision's on tensors, and the others Pillow's.
+NEAREST, BLENDED_BILINEAR, BILINEAR, BICUBIC = range(4)
+# As `colour.OPERATIONS`, but each operation has its filter times OPERATION_COUNT added to it.
+AUGMENTATION = np.dtype([(name, np.int64) for name in ("fill_colour", "first", "count")], align=True)
+WARP = np.dtype(
+    [*((name, np.float64) for name in Affine._fields), ("interpolation", np.int64), ("fill_colour", np.int64)],
+    align=True,
 )
-# As `colour.OPERATIONS`, with the arguments of `warp`.
-AUGMENTATION = np.dtype([(name, np.int64) for name in ("first", "count", "bilinear", "fill_colour")], align=True)
 _LANES = 16
 _THIRTEENTH = round(32768 / 13)
 
@@ -31,8 +46,8 @@ def augment(source: Image, target: Image, chosen: np.record, constants: Span, sc
         return len(space)
     pixels, is_written = source.data, False
     for index in range(chosen.count):
-        operation, amount = read_operation(constants, chosen.first + index)
-        result = DONE
+        code, amount = read_operation(constants, chosen.first + index)
+        operation, result = code % OPERATION_COUNT, DONE
         if operation == IDENTITY:
             continue
         if operation <= SOLARIZE:
@@ -41,10 +56,12 @@ def augment(source: Image, target: Image, chosen: np.record, constants: Span, sc
             result = _sharpen(pixels, target, amount, space)
         elif operation >= SHEAR_X:
             affine = _affine(operation, amount, target.height, target.width)
-            result = warp(pixels, target, affine, chosen.bilinear != 0, chosen.fill_colour, space)
+            result = _warp(pixels, target, affine, code // OPERATION_COUNT, chosen.fill_colour, space)
         else:
             if operation == POSTERIZE:
                 posterize_tables(tables, int(amount))
+            elif operation == SOLARIZE_ADD:
+                solarize_add_tables(tables, int(amount))
             elif operation == AUTOCONTRAST:
                 autocontrast_tables(tables, pixels)
             else:
@@ -56,6 +73,19 @@ def augment(source: Image, target: Image, chosen: np.record, constants: Span, sc
     if not is_written:
         copy(target.data, source.data, len(source.data))
     return DONE
+
+
+@sample_kernel(WARP)
+def warp_affine(source: Image, target: Image, given: np.record, constants: Span, scratch: Span) -> int:
+    affine = Affine(given.xx, given.xy, given.x0, given.yx, given.yy, given.y0)
+    return _warp(source.data, target, affine, given.interpolation, given.fill_colour, scratch)
+
+
+@inline
+def _warp(source: Span, target: Image, affine: Affine, interpolation: int, fill: int, space: Span) -> int:
+    if interpolation < BILINEAR:
+        return warp(source, target, affine, interpolation == BLENDED_BILINEAR, fill, space)
+    return warp_smoothly(source, target, affine, interpolation == BICUBIC, fill, space)
 
 
 @inline

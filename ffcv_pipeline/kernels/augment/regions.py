@@ -13,7 +13,7 @@ CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
 WINDOW = np.dtype([(name, np.int64) for name in ("top", "left", "padding_mode")], align=True)
 # The caller guarantees that the box lies in the image. It may be empty.
 BOX_FIELDS = ("top", "left", "height", "width")
-ERASURE = np.dtype([(name, np.int64) for name in (*BOX_FIELDS, "seed")], align=True)
+ERASURE = np.dtype([(name, np.int64) for name in (*BOX_FIELDS, "seed", "planes", "is_flat")], align=True)
 FLIP = np.dtype([("flip", np.bool_)])
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's 64-bit linear congruential generator.
 
@@ -78,14 +78,31 @@ def _pad(
 
 @sample_kernel(ERASURE)
 def erase(source: Image, target: Image, box: np.record, constants: Span, scratch: Span) -> int:
-    """Fill each row of a box from a random place in the constants: a row of pixels at least as wide as the image."""
-    pixel_size = len(source.data) // (source.height * source.width)
-    places, state = len(constants) // pixel_size - box.width + 1, box.seed
+    """Fill each row of a box from a random place in the constants: a row of pixels at least as wide as the image.
+
+    If `is_flat`, the whole box gets one of those pixels. An image with its channels first has that many `planes`, and
+    the constants have a row for each. Any other has 0.
+    """
+    planes, (height, width) = 1, (source.height, source.width)
+    if box.planes:
+        planes, height, width = box.planes, source.width, source.channels
+    pixel_size, paint_size = len(source.data) // (planes * height * width), len(constants) // planes
+    places, state = paint_size // pixel_size - box.width + 1, box.seed
     if address_of(target.data) != address_of(source.data):
         copy(target.data, source.data, len(source.data))
-    for y in range(box.top, box.top + box.height):
-        state = wrapping_add(state * _MULTIPLIER, _INCREMENT)
-        place = (state >> 33 & 0x7FFFFFFF) * places >> 31
-        row = target.data + (y * target.width + box.left) * pixel_size
-        copy(row, constants + place * pixel_size, box.width * pixel_size)
+    for plane in range(planes if box.width else 0):
+        paint, corner = (
+            constants + plane * paint_size,
+            target.data + ((plane * height + box.top) * width + box.left) * pixel_size,
+        )
+        for y in range(box.height):
+            state = wrapping_add(state * _MULTIPLIER, _INCREMENT)
+            pixels = paint + ((state >> 33 & 0x7FFFFFFF) * places >> 31) * pixel_size
+            if not box.is_flat:
+                copy(corner + y * width * pixel_size, pixels, box.width * pixel_size)
+            elif y:
+                copy(corner + y * width * pixel_size, corner, box.width * pixel_size)
+            else:
+                for x in range(box.width):
+                    copy(corner + x * pixel_size, pixels, pixel_size)
     return DONE

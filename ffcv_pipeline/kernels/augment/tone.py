@@ -45,6 +45,14 @@ def solarize_tables(tables: Span, threshold: float) -> None:
 
 
 @routine
+def solarize_add_tables(tables: Span, amount: int) -> None:
+    """Lighten the darker half of the values. The caller guarantees an amount from 0 to 128."""
+    for at in range(TABLES_SIZE):
+        value = at & LEVELS - 1
+        tables[at] = value + amount if value < LEVELS // 2 else value
+
+
+@routine
 def posterize_tables(tables: Span, bits: int) -> None:
     for at in range(TABLES_SIZE):
         tables[at] = at & LEVELS - (LEVELS >> bits)

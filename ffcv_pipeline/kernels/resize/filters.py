@@ -12,8 +12,8 @@ import numpy as np
 
 from ..._jit import Span, carve, inline, routine
 
-AREA, BILINEAR, BICUBIC = 0, 1, 2
-_TWO_TAP = 3  # What AREA becomes unless both sides shrink, as in OpenCV.
+AREA, BILINEAR, BICUBIC, LANCZOS = range(4)  # Except for AREA, a filter's number is its radius.
+_TWO_TAP = 4  # What AREA becomes unless both sides shrink, as in OpenCV.
 ONE = 1 << 14
 
 
@@ -44,11 +44,12 @@ def _carve(space: Span, outputs: int, steps: int) -> tuple[Filter, Span]:
 
 
 @inline
-def carve_filter(space: Span, kind: int, length: int, outputs: int) -> tuple[Filter, Span]:
+def carve_filter(space: Span, kind: int, length: int, outputs: int, trimmed: float = 0.0) -> tuple[Filter, Span]:
+    """`trimmed` is the sum of what `build_filter` will get as `before` and `after`."""
     if kind == AREA:  # A whole ratio never straddles a pixel.
         steps = length // outputs - 1 if length % outputs == 0 else length // outputs + 1
     else:
-        steps = math.ceil(_support(kind, length / outputs))
+        steps = math.ceil(_support(kind, (length - trimmed) / outputs))
     return _carve(space, outputs, min(steps, length - 1))
 
 
@@ -58,14 +59,18 @@ def carve_chroma_filter(space: Span, luma: Filter, length: int) -> tuple[Filter,
 
 
 @routine
-def build_filter(taps: Filter, kind: int, start: int, length: int) -> None:
-    """Resample the `length` source pixels from `start`."""
+def build_filter(taps: Filter, kind: int, start: int, length: int, before: float = 0.0, after: float = 0.0) -> None:
+    """Resample the `length` source pixels from `start`.
+
+    The outputs leave out `before` and `after` at the two ends, but the filter reads there, as with the `box` of
+    Pillow's `resize`. AREA takes neither.
+    """
     outputs, steps = len(taps.first), taps.steps
-    scale = length / outputs
+    scale = (length - before - after) / outputs
     support = _support(kind, scale)
     density = ONE / support
     for output in range(outputs):
-        centre, shares = (output + 0.5) * scale, taps.shares + output * steps
+        centre, shares = before + (output + 0.5) * scale, taps.shares + output * steps
         is_box = kind == AREA or kind == _TWO_TAP
         first = int(centre - support / 2 + (1e-6 if is_box else 0.5))
         first = max(min(first, length - 1 - steps), 0)
@@ -92,10 +97,16 @@ def _set_smooth_shares(shares: Span, steps: int, kind: int, offset: float, spaci
 
 @inline
 def _weight(kind: int, distance: float) -> float:
-    """The triangle, or Keys's cubic with a = -0.5, as in Pillow."""
+    """The triangle, Keys's cubic with a = -0.5 or Lanczos's three lobes, as in Pillow."""
     x = abs(distance)
     if kind == BILINEAR:
         return max(1 - x, 0.0)
+    if kind == LANCZOS:
+        if not 0 < x < 3:
+            return 1.0 if x == 0 else 0.0
+        angle = x * (math.pi / 3)
+        sine = math.sin(angle)
+        return (sine / angle) ** 2 * (1 - 4 / 3 * sine * sine)  # Since sin(3a) = 3 sin(a) - 4 sin(a)^3.
     if x < 1:
         return (1.5 * x - 2.5) * x * x + 1
     return ((2.5 - 0.5 * x) * x - 4) * x + 2 if x < 2 else 0.0
