@@ -27,6 +27,7 @@ SECTIONS = (
     "folders",
     "pixels",
     "fidelity",
+    "agreement",
 )
 
 
