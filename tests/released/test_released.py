@@ -26,6 +26,9 @@ SETTINGS = loader_cases.SETTINGS | annotation_cases.SETTINGS
 _PAD = [
     f"/objects/{name}/parameters: the default of pad was True, and is None" for name in ("ImageNetLoader", "Loader")
 ]
+_VERIFY = [
+    f"/objects/{name}/parameters: the default of verify was False, and is None" for name in ("ImageNetLoader", "Loader")
+]
 _CROPS = {"crop_ratio": 224 / 256, "flip": True, "ratio": (0.75, 4 / 3), "scale": (0.08, 1.0)}
 # Changes to a release's surface. README.md gives the reason for each, and the way back.
 DELIBERATE_CHANGES = {
@@ -37,10 +40,12 @@ DELIBERATE_CHANGES = {
             for name in ("ImageNetLoader", "Loader")
         ),
         *_PAD,
+        *_VERIFY,
     ],
     "0.2.0": [
         "/commands/write/--upright/default was 'False', and is 'None'",
         *_PAD,
+        *_VERIFY,
         *(
             f"/objects/imagenet_loader/parameters: the default of {name} was {value}, and is None"
             for name, value in _CROPS.items()
