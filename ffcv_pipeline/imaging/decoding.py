@@ -11,7 +11,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from .._utils.changes import is_collecting, remark
+from .._utils.extras import require
 from .._utils.limits import shortage
+from ..errors import MissingExtraError
 from ..format import jpeg_header
 from . import opencv, pillow
 from .opencv import LONGEST_JPEG_SIDE
@@ -21,6 +23,7 @@ from .rendering import Decoded, Rendering, render
 _MOST_PIXELS = 250_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")  # None that runs another program.
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_HEIC = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 _SIGNS_OF_LOSS = ("premature end", "bad huffman code", "instead of rst")  # in libjpeg's complaints
@@ -98,11 +101,24 @@ def _translate_errors(data: bytes) -> Iterator[None]:
 @contextlib.contextmanager
 def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """Pillow's image, if it is of a safe format and size."""
-    Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
-    with pillow.quiet(), Image.open(io.BytesIO(data), formats=formats) as image:
+    with pillow.quiet(), _open(data) as image:
         _check_size(*image.size)
         yield image
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    Image.init()
+    try:
+        return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+    except UnidentifiedImageError:
+        if not _HEIC.match(data):
+            raise
+    try:  # It is not registered with Pillow, which would change `Image.open` for the whole process.
+        return require("pillow_heif", "heic", "it is in the HEIC format, which").HeifImageFile(io.BytesIO(data))
+    except MissingExtraError as error:
+        raise UnreadableImage(str(error)) from error
+    except SyntaxError as error:  # which is how Pillow's formats decline a file
+        raise UnreadableImage(f"it starts as HEIC, but pillow-heif cannot read it ({str(error).strip()})") from error
 
 
 def stored_size(data: bytes) -> tuple[int, int]:
@@ -114,7 +130,7 @@ def stored_size(data: bytes) -> tuple[int, int]:
 
 
 def orientation_of(data: bytes) -> int:
-    """The EXIF orientation that `decode_image` leaves to apply, from the header alone. Pillow itself turns a TIFF."""
+    """The EXIF orientation that `decode_image` leaves to apply, from the header alone. A TIFF or HEIC comes upright."""
     if header := jpeg_header.parse(data):
         return pillow.orientation(header.exif)
     if data.startswith(_PNG):  # The chunk may follow the pixels, where Pillow finds it only by decoding them.
@@ -167,7 +183,6 @@ def _check_size(width: int, height: int) -> None:
 
 _CONVERT = "Save it as an ordinary JPEG or PNG"
 _OTHER_FORMATS = {
-    "HEIC": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
     "AVIF": rb"....ftypavi[fs]",
     "JPEG XL": rb"\xff\x0a|....JXL ",
     "DICOM": rb".{128}DICM",

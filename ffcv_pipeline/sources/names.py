@@ -16,10 +16,10 @@ IMAGENET_IMAGE = re.compile(r"(ilsvrc\d+_val|n\d{8})_\d+", re.IGNORECASE)
 IMAGENET_DOWNLOAD = re.compile(r"ilsvrc\d+_(img|bbox|devkit)_", re.IGNORECASE)
 ENDS_WITH_WNID = re.compile(r".+_(n\d{8})\.\w+", re.DOTALL)
 
-# HEIC and JPEG XL are here so that they stop the run, rather than go missing from the dataset.
+# JPEG XL is here so that it stops the run, rather than going missing from the dataset.
 _IMAGE_SUFFIXES = tuple(
     f".{suffix}"
-    for suffix in "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm avif jp2 heic jxl".split()  # noqa: SIM905
+    for suffix in "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm avif jp2 heic heif hif jxl".split()  # noqa: SIM905
 )
 _CLUTTER = frozenset(
     {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
