@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from .errors import DatasetError
-from .fields import BoxesField, IntField, KeypointsField, MaskField, RGBImageField, TextField
+from .fields import BoxesField, InstanceMasksField, IntField, KeypointsField, MaskField, RGBImageField, TextField
 from .fields.decoders import RandomResizedCropRGBImageDecoder
 from .fields.tied import TiedField
 from .format.column import Column
@@ -59,9 +59,14 @@ def draw_grid(path: Names, count: int, resolution: int, seed: int) -> Image.Imag
 def _annotated(pixels: np.ndarray, annotations: list[tuple[Column, np.ndarray]]) -> Image.Image:
     """Masks go under boxes and points."""
     picture = Image.fromarray(pixels)
-    for column, value in sorted(annotations, key=lambda pair: not isinstance(pair[0].field, MaskField)):
+    for column, value in sorted(
+        annotations, key=lambda pair: not isinstance(pair[0].field, MaskField | InstanceMasksField)
+    ):
         if isinstance(column.field, MaskField):
             picture = drawing.with_mask(picture, value, batch_type(column.metadata, column.field.ignore_index)[1])
+        elif isinstance(column.field, InstanceMasksField):
+            numbers = np.arange(1, len(value) + 1, dtype=np.int32)[:, None, None]
+            picture = drawing.with_mask(picture, (value * numbers).max(axis=0, initial=0), ignore_index=-1)
         elif isinstance(column.field, BoxesField):
             drawing.draw_boxes(picture, BoxesField.unpack(value))
         else:

@@ -102,6 +102,21 @@ class Reader:
         """Each sample's path within its source. A sample that was written without one has its id."""
         return list(self.dataset.names)
 
+    @cached_property
+    def image_ids(self) -> list[int | str]:
+        """Each sample's id in its source, such as COCO's `image_id`. Without such ids, its number."""
+        return list(self.dataset.image_ids or range(self.num_samples))
+
+    @cached_property
+    def category_ids(self) -> list[int | str | None] | None:
+        """The source's id for each label, or None if it has no ids. A label that it does not list has None."""
+        return self.dataset.category_ids
+
+    @cached_property
+    def original_sizes(self) -> np.ndarray:
+        """A row of height and width for each image. If it has boxes, this is its size before the writer shrank it."""
+        return self.dataset.original_sizes()
+
     @property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, the addresses at which its stored values start and end."""

@@ -88,6 +88,8 @@ def _details(field: dict[str, Any]) -> Iterator[str]:
         yield f"{field['ids']}, padded with {field['ignore_index']}"
     if "rows" in field:
         yield f"{counted(field['rows'], 'row')} of {field['columns']} numbers, up to {field['most_rows']:,} in a sample"
+    if "masks" in field:
+        yield f"{counted(field['masks'], 'mask')}, up to {field['most_masks']:,} in a sample"
     if "longest" in field:
         yield f"up to {counted(field['longest'], 'byte')}"
     if "min" in field:

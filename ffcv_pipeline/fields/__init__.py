@@ -3,6 +3,7 @@
 from .base import Field
 from .basics import FloatField, IntField
 from .bytes import BytesField
+from .instances import InstanceMasksField
 from .json import JSONField
 from .mask import MaskField
 from .ndarray import NDArrayField, TorchTensorField
@@ -15,6 +16,7 @@ __all__ = [
     "BytesField",
     "Field",
     "FloatField",
+    "InstanceMasksField",
     "IntField",
     "JSONField",
     "KeypointsField",

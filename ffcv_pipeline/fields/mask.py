@@ -12,7 +12,7 @@ from ..errors import ConfigError
 from ..format import layout, masks
 from .base import Field, ReadValue, SizesOf
 from .conversions import as_array, cast
-from .tied import Size, TiedField, pack_arguments, unpack_arguments
+from .tied import Size, TiedField, nearest_pixels, pack_arguments, unpack_arguments
 
 __all__ = ["MaskField"]
 
@@ -60,10 +60,8 @@ class MaskField(TiedField):
                 f"the mask is {ids.shape[1]} x {ids.shape[0]} pixels, but its image is {original[1]} x {original[0]}. "
                 "Give both at one size, and they are shrunk together"
             )
-        if stored != original:  # Each pixel takes the id under its centre.
-            rows, columns = (
-                (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(original, stored, strict=True)
-            )
+        if stored != original:
+            rows, columns = nearest_pixels(original, stored)
             ids = ids[rows][:, columns]
         data, is_raw = masks.encode_mask(ids)
         return (0, len(data), stored[1], stored[0], ids.itemsize, is_raw), data

@@ -132,13 +132,19 @@ class KeypointsField(RowsField):
         of: The name of the image's field.
         flip_pairs: The numbers of the points that change places in a mirror, such as the left eye and the right.
         points_per_instance: If it is set, the pairs count within each run of this many rows.
+        has_visibility: Whether the third column is COCO's visibility, which becomes 0 when a point leaves the picture.
+            By default it is if there are three columns and `points_per_instance` is set.
     """
 
     _DECODER = "KeypointsDecoder"
     coordinates = ("x", "y")
 
     def __init__(
-        self, of: str = "image", flip_pairs: Sequence[Sequence[int]] = (), points_per_instance: int | None = None
+        self,
+        of: str = "image",
+        flip_pairs: Sequence[Sequence[int]] = (),
+        points_per_instance: int | None = None,
+        has_visibility: bool | None = None,
     ) -> None:
         super().__init__(of)
         most = points_per_instance or 2**16
@@ -155,16 +161,25 @@ class KeypointsField(RowsField):
                 f"[(1, 2), (3, 4)], of numbers from 0 to {most - 1}, with none in two pairs."
             )
         self.flip_pairs, self.points_per_instance = pairs, points_per_instance
+        self.has_visibility = None if has_visibility is None else bool(has_visibility)
 
     @staticmethod
     def from_binary(binary: np.ndarray) -> Field:
-        of, per_instance, count, pairs = unpack_arguments(layout.KEYPOINTS_ARGUMENTS, binary).item()
-        return KeypointsField(of.decode(), pairs[:count], per_instance or None)
+        of, per_instance, count, pairs, visibility = unpack_arguments(layout.KEYPOINTS_ARGUMENTS, binary).item()
+        return KeypointsField(of.decode(), pairs[:count], per_instance or None, visibility > 0 if visibility else None)
 
     def to_binary(self) -> Any:
         pairs = self.flip_pairs + [(0, 0)] * (layout.MOST_FLIP_PAIRS - len(self.flip_pairs))
         per_instance = self.points_per_instance or 0
-        return pack_arguments(layout.KEYPOINTS_ARGUMENTS, self.of, per_instance, len(self.flip_pairs), pairs)
+        visibility = {None: 0, True: 1, False: -1}[self.has_visibility]
+        return pack_arguments(
+            layout.KEYPOINTS_ARGUMENTS, self.of, per_instance, len(self.flip_pairs), pairs, visibility
+        )
+
+    def third_column_is_visibility(self, columns: int) -> bool:
+        if self.has_visibility is None:
+            return columns == 3 and self.points_per_instance is not None
+        return self.has_visibility and columns >= 3
 
     def serialise_with(self, value: Any, original: Size, stored: Size) -> tuple[Any, np.ndarray]:
         given, group = as_array(value), self.points_per_instance

@@ -32,8 +32,11 @@ class FieldError(Exception):
 
 def serialise_sample(
     fields: Mapping[int, BuiltinField], values: Sequence[Any], ties: Mapping[int, int]
-) -> list[tuple[Any, np.ndarray | None]]:
-    """Each field's metadata and bytes. `fields` are by number, and `ties` gives the number of a tied field's image."""
+) -> tuple[dict[int, tuple[Any, np.ndarray | None]], dict[int, Size]]:
+    """Each field's metadata and bytes, and the size at which each annotated image was given, all by the field's number.
+
+    `ties` gives the number of a tied field's image.
+    """
     encoded: dict[int, tuple[Any, np.ndarray | None]] = {}
     originals: dict[int, Size] = {}
     try:
@@ -50,7 +53,7 @@ def serialise_sample(
             encoded[number] = field.serialise_with(values[number], originals[image], (height, width))
     except (TypeError, ValueError, OverflowError, OSError) as error:  # Pillow decodes late, and raises OSError.
         raise FieldError(number, error) from error
-    return [encoded[number] for number in fields]
+    return {number: encoded[number] for number in fields}, originals
 
 
 class Agreement:

@@ -36,6 +36,11 @@ class TiedField(BytesField):
         return {}
 
 
+def nearest_pixels(original: Size, stored: Size) -> list[np.ndarray]:
+    """For each row of the stored image, and then for each column, the original one under its centre."""
+    return [(2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(original, stored, strict=True)]
+
+
 def pack_arguments(dtype: np.dtype, *members: Any) -> Any:
     packed = np.array(members, dtype).tobytes().ljust(ARGUMENTS_LENGTH, b"\0")
     return np.frombuffer(packed, ARG_TYPE).copy()[0]

@@ -4,6 +4,7 @@ from ..format.layout import TypeId
 from .base import Field
 from .basics import FloatField, IntField
 from .bytes import BytesField
+from .instances import InstanceMasksField
 from .json import JSONField
 from .mask import MaskField
 from .ndarray import NDArrayField, TorchTensorField
@@ -23,6 +24,7 @@ FIELD_CLASSES: dict[TypeId, type[Field]] = {
     TypeId.BOXES: BoxesField,
     TypeId.KEYPOINTS: KeypointsField,
     TypeId.TEXT: TextField,
+    TypeId.INSTANCE_MASKS: InstanceMasksField,
 }
 _TYPE_IDS = {field_class: type_id for type_id, field_class in FIELD_CLASSES.items()}
 

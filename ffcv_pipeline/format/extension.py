@@ -6,18 +6,27 @@ and the trailer, which ends where the allocation table starts.
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from .layout import OWN_TYPES
+from .layout import TypeId
 
-VERSION = 2  # The newest. A file has the oldest version that describes it, so that older releases can read it.
+VERSION = 3  # The newest. A file has the oldest version that describes it, so that older releases can read it.
 MAGIC = b"FFCVPIPE"
 CHECKSUM = np.dtype("<u8")
 NAME_END = np.dtype("<u8")
+# The version that added each of our own types of field.
+_VERSION_OF_TYPE: dict[int, int] = {
+    TypeId.MASK: 2,
+    TypeId.BOXES: 2,
+    TypeId.KEYPOINTS: 2,
+    TypeId.TEXT: 2,
+    TypeId.INSTANCE_MASKS: 3,
+}
+_ORIGINS = ("image_ids", "original_sizes", "category_ids")
 
 # Every version of the trailer ends with `version` and `magic`. The magic stands twice, so that damage to one copy
 # cannot make the file pass for one without checksums.
@@ -63,15 +72,23 @@ class Shard(NamedTuple):
 
 @dataclass
 class Description:
-    """What the writer knew. `skipped` holds a [source name, reason] pair for each sample that it left out."""
+    """What the writer knew. `skipped` holds a [source name, reason] pair for each sample that it left out.
+
+    The last three lead from a detector's predictions back to the source, and are stored only where they say something:
+    an id for each sample, a height and then a width for each sample, and an id for each label.
+    """
 
     class_names: list[str] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     skipped: list[list[str]] = field(default_factory=list)
     shard: Shard | None = None
+    image_ids: list[int | str] | None = None
+    original_sizes: list[int] | None = None
+    category_ids: list[int | str | None] | None = None
 
     def to_bytes(self) -> bytes:
-        content = {name: value for name, value in asdict(self).items() if name != "shard"}
+        content = {name: value for name, value in vars(self).items() if name not in ("shard", *_ORIGINS)}
+        content |= {name: value for name in _ORIGINS if (value := getattr(self, name))}
         return json.dumps(content | ({"shard": self.shard._asdict()} if self.shard else {}), sort_keys=True).encode()
 
     @staticmethod
@@ -80,6 +97,7 @@ class Description:
         try:
             content = json.loads(data)
             result = Description(content["class_names"], content["settings"], content["skipped"])
+            result.image_ids, result.original_sizes, result.category_ids = map(content.get, _ORIGINS)
             if "shard" in content:
                 result.shard = Shard(*(content["shard"][name] for name in Shard._fields))
         except (KeyError, TypeError, RecursionError) as error:
@@ -90,6 +108,7 @@ class Description:
             and isinstance(result.skipped, list)
             and all(_is_list_of_text(pair) and len(pair) == 2 for pair in result.skipped)
             and (result.shard is None or _is_valid(result.shard))
+            and _has_valid_origins(result)
         ):
             raise ValueError("an entry has the wrong type")
         return result
@@ -100,8 +119,16 @@ def _is_valid(shard: Shard) -> bool:
 
 
 def version_for(type_ids: Iterable[int], description: Description) -> int:
-    """Version 2 adds our own types of field, and shards."""
-    return 2 if description.shard or any(type_id in OWN_TYPES for type_id in type_ids) else 1
+    """Shards came with version 2."""
+    return max(2 if description.shard else 1, *(_VERSION_OF_TYPE.get(type_id, 1) for type_id in type_ids))
+
+
+def _has_valid_origins(description: Description) -> bool:
+    ids = description.image_ids, description.category_ids
+    sizes = description.original_sizes
+    return all(
+        each is None or (isinstance(each, list) and set(map(type, each)) <= {int, str, type(None)}) for each in ids
+    ) and (sizes is None or (isinstance(sizes, list) and all(type(side) is int and 0 < side < 2**31 for side in sizes)))
 
 
 def _is_list_of_text(value: object) -> bool:

@@ -33,6 +33,7 @@ MASK_METADATA = np.dtype(
 ROWS_METADATA = np.dtype(
     [*BYTES_METADATA.descr, ("rows", "<u4"), ("columns", "<u2"), ("empty_columns", "<u2"), ("group", "<u4")]
 )
+INSTANCES_METADATA = np.dtype([*BYTES_METADATA.descr, ("width", "<u2"), ("height", "<u2"), ("rows", "<u4")])
 
 # The arguments of the fields that are tied to an image start with the name of its field.
 MOST_FLIP_PAIRS = 250
@@ -40,8 +41,15 @@ _TIE = ("of", f"S{NAME_LENGTH}")
 MASK_ARGUMENTS = np.dtype([_TIE, ("id_size", "u1"), ("ignore_index", "<i4")])
 BOXES_ARGUMENTS = np.dtype([_TIE, ("min_size", "<f8")])
 KEYPOINTS_ARGUMENTS = np.dtype(
-    [_TIE, ("points_per_instance", "<u2"), ("pair_count", "<u2"), ("flip_pairs", "<u2", (MOST_FLIP_PAIRS, 2))]
+    [
+        _TIE,
+        ("points_per_instance", "<u2"),
+        ("pair_count", "<u2"),
+        ("flip_pairs", "<u2", (MOST_FLIP_PAIRS, 2)),
+        ("has_visibility", "i1"),  # 1 for yes, -1 for no, and 0 for the default
+    ]
 )
+INSTANCES_ARGUMENTS = np.dtype([_TIE, ("boxes", f"S{NAME_LENGTH}")])
 
 MODE_JPEG = 0
 MODE_RAW = 1
@@ -61,10 +69,10 @@ class TypeId(IntEnum):
     BOXES = 129
     KEYPOINTS = 130
     TEXT = 131
+    INSTANCE_MASKS = 132
     CUSTOM = 255
 
 
-OWN_TYPES = (TypeId.MASK, TypeId.BOXES, TypeId.KEYPOINTS, TypeId.TEXT)
 SCALAR_TYPES = (TypeId.FLOAT, TypeId.INT)  # These live in the metadata. Other built-in types store one value a sample.
 
 

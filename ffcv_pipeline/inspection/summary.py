@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import BytesField, Field, FloatField, IntField, MaskField, NDArrayField, RGBImageField
+from ..fields import BytesField, Field, FloatField, InstanceMasksField, IntField, MaskField, NDArrayField, RGBImageField
 from ..fields.rows import RowsField
 from ..fields.type_ids import FIELD_CLASSES
 from ..format import jpeg_header, layout
@@ -104,6 +104,8 @@ def describe_field(field: Field, column: np.ndarray, files: FileSet) -> dict[str
     if isinstance(field, MaskField):
         dtype, ignore_index = batch_type(column, field.ignore_index)
         return {"of": field.of, "ids": str(dtype), "ignore_index": ignore_index}
+    if isinstance(field, InstanceMasksField):
+        return {"of": field.of, "masks": int(column["rows"].sum()), "most_masks": int(column["rows"].max())}
     if isinstance(field, RowsField):
         counts = {"rows": int(column["rows"].sum()), "most_rows": int(column["rows"].max())}
         return {"of": field.of, **counts, "columns": layout.row_length(column, len(field.coordinates))}

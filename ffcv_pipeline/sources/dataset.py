@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from ..errors import DatasetError
+from ..fields import BoxesField
 from ..format.column import Column
 from ..storage.files import FileSet
 from ..storage.region import EncodedBatch
@@ -51,12 +52,15 @@ class Dataset(ABC):
         path: What messages call it.
         columns: The fields, by name, in the order of a sample's tuple.
         class_names: What each label stands for, if that is known.
+        image_ids, category_ids: What the source calls each sample and each label, if it has ids for them.
         storage: The large files that hold the samples, unless each sample is a file of its own.
     """
 
     path: str
     columns: Mapping[str, Column]
     class_names: list[str] | None
+    image_ids: Sequence[int | str] | None = None
+    category_ids: list[int | str | None] | None = None
     storage: FileSet | None = None
 
     @abstractmethod
@@ -64,6 +68,15 @@ class Dataset(ABC):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+    def original_sizes(self) -> np.ndarray:
+        """Each image's height and width before any shrinking, as far as the dataset knows them."""
+        images = [column for column in self.columns.values() if column.has_members("mode", "height", "width")]
+        if not images:
+            raise DatasetError(f"{self.path} has no images. Its fields are {', '.join(self.columns)}.")
+        boxed = [column.field.of for column in self.columns.values() if isinstance(column.field, BoxesField)]
+        table = (self.columns[boxed[0]] if boxed else images[0]).metadata
+        return np.column_stack([table["height"], table["width"]]).astype(np.int64)
 
     @property
     @abstractmethod

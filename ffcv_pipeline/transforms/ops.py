@@ -30,9 +30,11 @@ class ToTensor(Stage):
         return BatchStep(replace(state, jit_mode=False, dtype=dtypes.as_torch(state.dtype)), _as_tensor, is_view=True)
 
 
-def _as_tensor(batch: Any, context: Context) -> torch.Tensor:
+def _as_tensor(batch: Any, context: Context) -> Any:
     if isinstance(batch, torch.Tensor):
         return batch
+    if isinstance(batch, list):  # Instance masks are an array for each sample.
+        return [_as_tensor(sample, context) for sample in batch]
     if not batch.flags.writeable or min(batch.strides, default=0) < 0:
         batch = batch.copy()
     return torch.from_numpy(batch)
@@ -61,7 +63,9 @@ class ToDevice(Stage):
         device = default_device() if self.device == "auto" else resolve_device(self.device)
         non_blocking = self.non_blocking
 
-        def move(batch: torch.Tensor, context: Context) -> torch.Tensor:
+        def move(batch: Any, context: Context) -> Any:
+            if isinstance(batch, list):
+                return [move(sample, context) for sample in batch]
             if device.type == "cuda" and batch.device.type == "cpu" and context.transfers:
                 return context.transfers.upload(batch, device, non_blocking)
             return batch.to(device)  # A copy to the CPU must be complete before anyone reads it.

@@ -4,6 +4,7 @@ import operator
 import pickle
 from array import array
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Assembler:
         self._checksums = bytearray()
         self._names = bytearray()
         self._name_ends = array("Q")
+        self._original_sizes, self._has_shrunk = array("I"), False
         self._agreements = {n: Agreement(field) for n, field in schema.portable.items() if isinstance(field, TiedField)}
         self.count = 0
         file.write(0, self._head(num_samples=capacity, table_start=0))
@@ -59,6 +61,12 @@ class Assembler:
             if stray := agreement.first_stray(rows[layout.member(number)]):
                 name = self._schema.names[number]
                 raise WriteError(f"Cannot write {describe(stray[0])}: field {name!r}: {stray[1]}")
+        if self._schema.boxes:
+            images = rows[layout.member(self._schema.ties[self._schema.boxes[0]])]
+            self._original_sizes.extend(chunk.original_sizes)
+            self._has_shrunk |= (
+                np.column_stack([images["height"], images["width"]]).ravel().tolist() != chunk.original_sizes
+            )
         if self._schema.custom:
             self._place_one_by_one(chunk, slot, rows, describe)
         elif chunk.sizes.size:
@@ -81,7 +89,9 @@ class Assembler:
             why = " All were bad. The first is {}: {}.".format(*description.skipped[0]) if description.skipped else ""
             raise WriteError(f"There are no samples to write to {self._file.name}.{why}")
         name_ends = np.asarray(self._name_ends, extension.NAME_END).view(np.uint8)
-        text = description.to_bytes()
+        text = replace(
+            description, original_sizes=self._original_sizes.tolist() if self._has_shrunk else None
+        ).to_bytes()
         end = self._cursor if self._allocations else self._metadata_end
         for part in (self._checksums, name_ends, self._names, text):
             end = self._file.write(end, part)

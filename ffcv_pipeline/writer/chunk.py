@@ -33,6 +33,7 @@ class Chunk:
     shared: int
     overflow: bytearray
     custom_values: list[bytes]  # a pickled list for each sample; empty unless there are custom fields
+    original_sizes: list[int]  # a height and a width for each sample; empty unless there are boxes
 
     def pieces(self, slot: np.ndarray | None, start: int, end: int) -> Iterator[memoryview]:
         if slot is not None and start < self.shared:
@@ -54,6 +55,7 @@ class ChunkEncoder:
         self._sizes: list[int] = []
         self._checksums: list[int] = []
         self.custom_values: list[bytes] = []
+        self._original_sizes: list[int] = []
         self._shared = 0
         self._overflow = bytearray()
         self.count = 0
@@ -71,18 +73,27 @@ class ChunkEncoder:
             raise SampleError(str(error)) from None
         current_sample.set(key)
         try:
-            encoded = serialise_sample(schema.portable, values, schema.ties)
+            encoded, originals = serialise_sample(schema.portable, values, schema.ties)
         except FieldError as error:
             if shortage(error):  # It is not the sample's fault, so the sample must not be skipped.
                 raise
             raise SampleError(f"field {schema.names[error.number]!r}: {error}") from error.__cause__
+        for masks, boxes in schema.boxes_of_masks.items():
+            (*_, mask_count), (_, _, box_count, *_) = encoded[masks][0], encoded[boxes][0]
+            if mask_count != box_count:
+                raise SampleError(
+                    f"field {schema.names[masks]!r} has {mask_count} masks, but {schema.names[boxes]!r} has "
+                    f"{box_count} boxes. Give a mask for each box"
+                )
         if schema.custom:
             self.custom_values.append(_pickle_custom(schema, [values[number] for number in schema.custom]))
             self._keys.append(key)
-        for column, (row, stored) in zip(self._columns, encoded, strict=True):
+        for column, (row, stored) in zip(self._columns, encoded.values(), strict=True):
             column.append(row)
             if stored is not None:
                 self._store(stored)
+        if schema.boxes:
+            self._original_sizes += originals[schema.ties[schema.boxes[0]]]
         self.count += 1
 
     def finish(self) -> Chunk:
@@ -99,6 +110,7 @@ class ChunkEncoder:
             self._shared,
             self._overflow,
             self.custom_values,
+            self._original_sizes,
         )
 
     def _store(self, stored: np.ndarray) -> None:

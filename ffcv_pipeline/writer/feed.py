@@ -41,6 +41,7 @@ class Feed:
     describe: Callable[[Any], str]  # finishes "Cannot write ..."
     source_name: Callable[[Any], str] | None = None  # to be kept in the file
     on_bad: Callable[[Any, str], None] | None = None
+    on_written: Callable[[list[Any]], None] | None = None  # gets the good samples' references, in the file's order
     task_length: int = 100  # where the samples are neither large nor very quick to encode
     first_position: int = 0  # in the whole dataset, of which these may be a part
     ref_size: Callable[[Any], int] | None = None  # in bytes, where references may be large
@@ -77,6 +78,8 @@ def write_feed(
         def place(chunk: Chunk, slot: np.ndarray, refs: list[Any], places: list[int]) -> list[Placement]:
             if feed.source_name:
                 assembler.add_names(map(feed.source_name, refs))
+            if feed.on_written:
+                feed.on_written(refs)
             return assembler.add(chunk, slot, lambda place: feed.describe(refs[place]))
 
         if feed.count:

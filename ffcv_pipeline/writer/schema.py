@@ -9,7 +9,7 @@ import numpy as np
 
 from .._utils.changes import remark
 from ..errors import ConfigError
-from ..fields import Field, FloatField, IntField, RGBImageField
+from ..fields import BoxesField, Field, FloatField, InstanceMasksField, IntField, RGBImageField
 from ..fields.base import BuiltinField
 from ..fields.image_codec import read_file
 from ..fields.tied import TiedField
@@ -52,6 +52,12 @@ class Schema:
         for number in self.images:
             default = None if number in self.ties.values() else upright
             self.portable[number] = cast(RGBImageField, self.portable[number]).with_default(default)
+        self.boxes = [n for n in self.ties if isinstance(self.fields[n], BoxesField)]
+        self.boxes_of_masks = {
+            number: boxes
+            for number, field in enumerate(self.fields)
+            if isinstance(field, InstanceMasksField) and (boxes := self._boxes_of(number, field)) is not None
+        }
 
     def read_paths(self, sample: Any) -> Any:
         """The sample with each image that is a path replaced by what the file holds now. Raises ValueError."""
@@ -63,6 +69,17 @@ class Schema:
         if isinstance(sample, tuple | list) and len(sample) == len(self.fields):
             return tuple(_read_if_path(value) if n in self.images else value for n, value in enumerate(sample))
         return sample
+
+    def _boxes_of(self, number: int, field: InstanceMasksField) -> int | None:
+        """The number of the field of boxes that these masks belong to, unless their image has none."""
+        names = {n: self.names[n] for n in self.boxes if self.ties[n] == self.ties[number]}
+        fitting = [n for n, name in names.items() if field.boxes in (None, name[: layout.NAME_LENGTH])]
+        if len(fitting) != 1 and (names or field.boxes):
+            raise ConfigError(
+                f"The field {self.names[number]!r} has boxes={field.boxes!r}. Give the name of the BoxesField that its "
+                f"masks belong to: {' or '.join(map(repr, names.values())) or 'its image has none'}."
+            )
+        return fitting[0] if fitting else None
 
     def _image_of(self, number: int, field: TiedField) -> int:
         """The number of the field that this one is tied to."""

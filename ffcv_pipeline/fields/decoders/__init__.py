@@ -1,7 +1,7 @@
 """The stages that start a pipeline. Each can also be imported from its field's module."""
 
 from ...pipeline.crops import get_center_crop, get_random_crop
-from .annotations import BoxesDecoder, GeometryDecoder, KeypointsDecoder, MaskDecoder
+from .annotations import BoxesDecoder, GeometryDecoder, InstanceMasksDecoder, KeypointsDecoder, MaskDecoder
 from .images import (
     CenterCropRGBImageDecoder,
     RandomResizedCropRGBImageDecoder,
@@ -17,6 +17,7 @@ __all__ = [
     "CenterCropRGBImageDecoder",
     "FloatDecoder",
     "GeometryDecoder",
+    "InstanceMasksDecoder",
     "IntDecoder",
     "KeypointsDecoder",
     "MaskDecoder",

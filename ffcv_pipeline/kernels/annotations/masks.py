@@ -18,11 +18,11 @@ from .maps import map_at
 _MEMBERS = ("address", "size", "height", "width", "id_size", "is_raw", "ignore_index", "target_id_size")
 # Opening the file has checked that `size` suits the other members. The runs themselves are not trusted.
 STORED_MASK = np.dtype([(name, np.int64) for name in (*_MEMBERS, "first_map", "map_count")], align=True)
-_PADDING = -1  # In place of a row's or a column's number.
+PADDING = -1  # In place of a row's or a column's number.
 _LANES = 32
 
 
-class _Axes(NamedTuple):
+class Axes(NamedTuple):
     """For each row and each column of a result, the one that it shows."""
 
     rows: Span
@@ -33,11 +33,7 @@ class _Axes(NamedTuple):
 def decode_mask(source: Image, target: Image, mask: np.record, maps: Span, space: Span) -> int:
     """The constants are the batch's maps. A sample's first is never a warp."""
     first, end = mask.first_map, mask.first_map + mask.map_count
-    longest, largest, warp = 0, 0, end
-    for index in range(end - 1, first - 1, -1):
-        one = map_at(maps, index)
-        longest, largest = max(longest, one.out_height, one.out_width), max(largest, one.out_height * one.out_width)
-        warp = index if one.is_warp else warp
+    longest, largest, warp = extent(maps, first, end)
     rows, space = carve(space, np.int32, longest)
     columns, space = carve(space, np.int32, longest)
     line, space = carve(space, np.uint16, mask.width + _LANES + 1)
@@ -46,8 +42,8 @@ def decode_mask(source: Image, target: Image, mask: np.record, maps: Span, space
     if len(space) < 0:
         return len(space)
 
-    axes, shape = _Axes(rows, columns), map_at(maps, warp - 1)
-    _trace(maps, first, warp, axes, mask.height, mask.width)
+    axes, shape = Axes(rows, columns), map_at(maps, warp - 1)
+    trace(maps, first, warp, axes, mask.height, mask.width)
     if warp == end and mask.target_id_size == 1:
         return _cut(mask, axes, shape.out_height, shape.out_width, line, target.data)
     result = view(target.data, np.uint16) if warp == end else whole
@@ -55,7 +51,7 @@ def decode_mask(source: Image, target: Image, mask: np.record, maps: Span, space
         return DAMAGED
     if warp < end:
         for index in range(warp, end):
-            _move(maps, index, axes, whole, mask.ignore_index, spare)
+            move(maps, index, axes, whole, mask.ignore_index, spare)
             whole, spare = spare, whole
         if mask.target_id_size == 2:
             copy(view(target.data, np.uint16), whole, len(target.data) // 2)
@@ -66,19 +62,30 @@ def decode_mask(source: Image, target: Image, mask: np.record, maps: Span, space
 
 
 @inline
+def extent(maps: Span, first: int, end: int) -> tuple[int, int, int]:
+    """The longest side and the largest area after any of these maps, and the first warp among them, or else `end`."""
+    longest, largest, warp = 0, 0, end
+    for index in range(end - 1, first - 1, -1):
+        one = map_at(maps, index)
+        longest, largest = max(longest, one.out_height, one.out_width), max(largest, one.out_height * one.out_width)
+        warp = index if one.is_warp else warp
+    return longest, largest, warp
+
+
+@inline
 def _back(at: int, length: int, is_flipped: int, window: int, resized: int, start: int, cut: int, mode: int) -> int:
     """Along one axis, the input pixel under the centre of an output pixel."""
-    if at == _PADDING:
-        return _PADDING
+    if at == PADDING:
+        return PADDING
     at = (length - 1 - at if is_flipped else at) + window
     if mode == CONSTANT and not 0 <= at < resized:
-        return _PADDING
+        return PADDING
     at = fold(at, resized, mode)
     return start + (at if cut == resized else (2 * at + 1) * cut // (2 * resized))
 
 
 @routine
-def _trace(maps: Span, first: int, end: int, axes: _Axes, height: int, width: int) -> None:
+def trace(maps: Span, first: int, end: int, axes: Axes, height: int, width: int) -> None:
     """Follow each row and column back through the maps, to an input of this size."""
     last = map_at(maps, end - 1)
     for y in range(last.out_height):
@@ -86,32 +93,32 @@ def _trace(maps: Span, first: int, end: int, axes: _Axes, height: int, width: in
         for index in range(end - 1, first - 1, -1):
             m = map_at(maps, index)
             at = _back(at, m.out_height, m.upside_down, m.window_top, m.resized_height, m.top, m.height, m.padding_mode)
-        axes.rows[y] = at if at < height else _PADDING
+        axes.rows[y] = at if at < height else PADDING
     for x in range(last.out_width):
         at = x
         for index in range(end - 1, first - 1, -1):
             m = map_at(maps, index)
             at = _back(at, m.out_width, m.mirror, m.window_left, m.resized_width, m.left, m.width, m.padding_mode)
-        axes.columns[x] = at if at < width else _PADDING
+        axes.columns[x] = at if at < width else PADDING
 
 
 @routine
-def _cut(mask: np.record, axes: _Axes, height: int, width: int, line: Span, target: Span) -> int:
+def _cut(mask: np.record, axes: Axes, height: int, width: int, line: Span, target: Span) -> int:
     """`line` holds one stored row, after one id for the padding."""
-    data, previous = span_at(mask.address, np.uint8, mask.size), _PADDING - 1
+    data, previous = span_at(mask.address, np.uint8, mask.size), PADDING - 1
     starts, needed = view(data, np.uint32), 0
     for x in range(width):
         needed = max(needed, axes.columns[x] + 1)
     line[0] = mask.ignore_index
     for y in range(height):
         row, out = axes.rows[y], target + y * width
-        if row != _PADDING and not mask.is_raw:
+        if row != PADDING and not mask.is_raw:
             row = starts[row]
         if row == previous:
             copy(out, target + (y - 1) * width, width)
             continue
         previous = row
-        if row == _PADDING:
+        if row == PADDING:
             for x in range(width):
                 out[x] = mask.ignore_index
             continue
@@ -146,12 +153,12 @@ def _expand(runs: Span, run: int, needed: int, width: int, line: Span) -> bool:
 
 
 @routine
-def _move(maps: Span, index: int, axes: _Axes, source: Span, ignore_index: int, target: Span) -> None:
+def move(maps: Span, index: int, axes: Axes, source: Span, ignore_index: int, target: Span) -> None:
     """Take a whole mask through one map."""
     before, m = map_at(maps, index - 1), map_at(maps, index)
     height, width = before.out_height, before.out_width
     if not m.is_warp:
-        _trace(maps, index, index + 1, axes, height, width)
+        trace(maps, index, index + 1, axes, height, width)
     scale = 1 / (m.xx * m.yy - m.xy * m.yx)
     for y in range(m.out_height):
         for x in range(m.out_width):

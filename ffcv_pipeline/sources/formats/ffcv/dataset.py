@@ -44,6 +44,7 @@ class FfcvDataset(Dataset):
             files.cache.save_tables()
         self.metadata, self.columns = self._join(list(self._stored.values()))
         self._check_annotations()
+        self.image_ids, self.category_ids = files.description.image_ids, files.description.category_ids
 
     def __len__(self) -> int:
         return self.storage.num_samples
@@ -72,6 +73,13 @@ class FfcvDataset(Dataset):
     @property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
         return self.storage.extents
+
+    def original_sizes(self) -> np.ndarray:
+        sizes = super().original_sizes()
+        for part, first in zip(self.storage.parts, self.storage.first_ids.tolist(), strict=False):
+            if shrunk := part.description.original_sizes:
+                sizes[first : first + part.num_samples] = np.reshape(shrunk, (-1, 2))
+        return sizes
 
     def sample_error(self, sample_id: int, problem: str) -> DatasetError:
         return self.storage.sample_error(sample_id, problem)
@@ -168,6 +176,10 @@ class FfcvDataset(Dataset):
 
     def _check_annotations(self) -> None:
         """Each needs its image, and a mask that image's size."""
+        for part in self.storage.parts:
+            ids, sizes, count = part.description.image_ids, part.description.original_sizes, part.num_samples
+            if (ids and len(ids) != count) or (sizes and len(sizes) != 2 * count):
+                raise part.damaged("its description does not have an id or a size for each sample")
         for name, column in self.columns.items():
             if isinstance(field := column.field, TiedField):
                 image = self.columns.get(field.of)

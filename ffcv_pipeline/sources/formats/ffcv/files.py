@@ -95,3 +95,7 @@ class FfcvFiles(FileSet):
             },
             [pair for each in every for pair in each.skipped],
         )
+        if all(each.image_ids for each in every):
+            self.description.image_ids = [key for each in every for key in each.image_ids or ()]
+        if all(each.category_ids == first.category_ids for each in every):
+            self.description.category_ids = first.category_ids
