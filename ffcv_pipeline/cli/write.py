@@ -15,7 +15,7 @@ from ..sources.names import ARCHIVES, is_image
 from ..sources.registry import FORMATS
 from .common import counted, say
 
-_COLUMNS, _ANNOTATIONS = "Tables, Parquet and WebDataset", "Masks and COCO"
+_COLUMNS, _ANNOTATIONS = "Tables, Parquet and WebDataset", "Masks, boxes and keypoints"
 
 
 def _split(value: str | None) -> str | None:
@@ -63,7 +63,7 @@ def command(
     source: Annotated[
         Path,
         typer.Argument(
-            help="Class folders, ImageNet, a table, shards, COCO's JSON, or images and masks. Or a quoted pattern."
+            help="Class folders, ImageNet, a table, shards, COCO, YOLO, VOC, or images and masks. Or a quoted pattern."
         ),
     ],
     output: Annotated[
@@ -160,13 +160,17 @@ def command(
     masks: Annotated[
         Path | None, typer.Option(metavar="DIR", rich_help_panel=_ANNOTATIONS, help="The masks of SOURCE's images.")
     ] = None,
+    colours: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", rich_help_panel=_ANNOTATIONS, help="A table of each class's colour in the masks."),
+    ] = None,
     annotations: Annotated[
         str | None,
         typer.Option(
-            metavar="mask,boxes,keypoints",
-            show_default="all that it has",
+            metavar="mask,boxes,instances,keypoints",
+            show_default="all that it has but instances",
             rich_help_panel=_ANNOTATIONS,
-            help="What to take from COCO's JSON.",
+            help="What to take from COCO, YOLO or VOC.",
         ),
     ] = None,
     ignore_index: Annotated[
@@ -199,7 +203,7 @@ def command(
     output, part = os.fspath(output), _part(shard)
     options = Options(
         split, format, no_labels, classes, limit, encoding, upright, image_column, label_column, text_column,
-        images, masks, annotations, ignore_index, val_fraction=val_fraction,
+        images, masks, annotations, ignore_index, val_fraction=val_fraction, colours=colours,
         split_column=split_column, no_text=no_text, allow_missing_shards=allow_missing_shards,
         background=background, pixel_range=pixel_range,
     )  # fmt: skip

@@ -59,6 +59,7 @@ class Conversion:
         stored["source_signature"] = self._source_signature()
         self._skipped: Counter[int] = Counter()  # by label
         self.description = Description(samples.class_names or None, stored | {"source_folder": samples.images.origin})
+        self.description.image_ids, self.description.category_ids = [], samples.category_ids
         index, parts = part or (0, 1)
         if parts > total:
             raise ConfigError(f"{total:,} images cannot be cut into {parts:,} shards. Ask for fewer.")
@@ -104,6 +105,7 @@ class Conversion:
             describe=lambda ref: images.where(ref[0]),
             source_name=lambda ref: images.names[ref[0]],
             on_bad=self._on_bad,
+            on_written=self._on_written,
             first_position=self.positions.start,
         )
         settings = self._settings
@@ -154,6 +156,10 @@ class Conversion:
         samples = self._samples
         shuffle = np.random.default_rng(self._settings.seed) if self._settings.shuffled else None
         return samples.images.refs(samples.chosen, shuffle, self.positions)
+
+    def _on_written(self, refs: list[SampleRef]) -> None:
+        if self._samples.image_ids and self.description.image_ids is not None:
+            self.description.image_ids += [self._samples.image_ids[ref[0]] for ref in refs]
 
     def _on_bad(self, ref: SampleRef, reason: str) -> None:
         images, labels = self._samples.images, self._samples.labels

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._utils.changes import remark
 from .._utils.limits import shortage
 from .._utils.text import format_list
 from ..errors import Error, SampleError
@@ -157,19 +156,9 @@ class Values(ABC):
         """When a file that only these values come from last changed, in nanoseconds."""
         return 0
 
-    def size(self, index: int) -> Size | None:
-        """The size of the picture that was annotated, if that is known."""
-        return None
-
     def is_upright(self, index: int, stored: Size, turned: Size) -> bool | None:
         """Whether an image with an EXIF rotation was annotated after turning it, or None if that does not matter."""
-        size = self.size(index)
-        if size == stored == turned:
-            remark(
-                "Warning: the sizes do not tell whether these were annotated as stored, which was assumed, or as their "
-                "EXIF tag turns them. If your annotation tool turns them, add --upright"
-            )
-        return None if size is None else size == turned != stored
+        return None
 
 
 @dataclass
@@ -184,12 +173,16 @@ class Classes:
         return self.aliases | {name: label for label, name in enumerate(self.names)}
 
 
+Choose = Callable[[Classes], list[int]]  # gives the labels to keep, ascending
+
+
 @dataclass
 class Listing:
     """One split as its format reads it. `labels` refer to its own `classes`, which `splits` then renumbers.
 
-    Without labels, `classes` are those that the annotations number, if there are any. If the values depend on which
-    of them are kept, `narrow` takes their labels and gives the listing that has the values and the notes.
+    Without labels, `classes` are those that the annotations number, if there are any. Then `complete` gives the
+    listing that has the values and the notes. It takes a function that looks for the training split, whose classes
+    number this one's, and a `Choose` if the user wants only some classes.
     """
 
     images: Images
@@ -198,7 +191,9 @@ class Listing:
     numbered: bool = False  # The source itself holds the labels as numbers, and they are to be kept.
     notes: list[str] = field(default_factory=list)
     values: dict[str, Values] = field(default_factory=dict)  # by the field's name
-    narrow: Callable[[list[int]], "Listing"] | None = None
+    complete: Callable[[Callable[[], "Split | None"], Choose | None], "Listing"] | None = None
+    image_ids: Sequence[int | str] | None = None  # what the source calls each image
+    category_ids: list[int | str | None] | None = None  # and each class
 
 
 class Priority(enum.IntEnum):

@@ -26,7 +26,7 @@ from .options import Options
 from .splits import split_names
 
 _OUR_SUFFIXES = (".ffcv", ".beton")
-_SOURCE_SUFFIXES = (".tar", ".parquet", ".csv", ".tsv", ".json", ".jsonl", ".txt", *names.COMPRESSED)
+_SOURCE_SUFFIXES = (".tar", ".parquet", ".csv", ".tsv", ".json", ".jsonl", ".txt", ".yaml", ".yml", *names.COMPRESSED)
 _MATCHES_LOOKED_AT = 32
 
 

@@ -12,7 +12,7 @@ from ..imaging.rendering import Rendering, parse_background, parse_range
 from .holdout import check_fraction
 from .names import split_name
 
-ANNOTATIONS = ("mask", "boxes", "keypoints")
+ANNOTATIONS = ("mask", "boxes", "instances", "keypoints")
 _FOR_PIXELS = ("upright", "background", "pixel_range")
 _FOR_ALL_FORMATS = ("split", "format", "no_labels", "no_text", "classes", "limit", "val_fraction", "encoding")
 
@@ -41,6 +41,7 @@ class Options:
     allow_missing_shards: bool = False
     background: str | Sequence[int] | None = "white"
     pixel_range: str | Sequence[float] | None = None
+    colours: Path | None = None
 
     def __post_init__(self) -> None:
         self.rendering()
@@ -60,6 +61,7 @@ class Options:
         except LookupError:
             raise ConfigError(f"--encoding is {self.encoding!r}. Give one such as cp1252 or shift_jis.") from None
         self.images, self.masks = _folder("--images", self.images), _folder("--masks", self.masks)
+        self.colours = self.colours and Path(os.path.abspath(self.colours))
         if self.annotations is not None:
             given = self.annotations if isinstance(self.annotations, str) else ",".join(self.annotations)
             self.annotations = tuple(re.findall(r"[^\s,]+", given.lower().replace("masks", "mask")))

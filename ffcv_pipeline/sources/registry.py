@@ -22,6 +22,8 @@ FORMATS = {
     "parquet": Format("Parquet files"),
     "table": Format("a CSV or JSON Lines table, or a folder with metadata.csv"),
     "coco": Format("COCO's JSON"),
+    "yolo": Format("YOLO's data.yaml"),
+    "voc": Format("Pascal VOC's XML"),
     "masks": Format("images/ beside masks/"),
 }
 EXPECTED = f"Expected one of: {'; '.join(f'{each.layouts} (--format {name})' for name, each in FORMATS.items())}."

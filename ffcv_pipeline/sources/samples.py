@@ -6,9 +6,9 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,8 @@ class Samples:
     values: dict[str, Values]
     notes: list[str]
     rendering: Rendering
+    image_ids: Sequence[int | str] | None = None
+    category_ids: list[int | str | None] | None = None
 
     @cached_property
     def upright(self) -> bool:
@@ -117,8 +119,9 @@ def select(found: Found, options: Options, workers: int) -> Samples:
         raise DatasetError(f"Found no images among the {description}.")
     labels, notes = None if options.no_labels else listing.labels, []
     if labels is None:
-        if listing.narrow:
-            listing = listing.narrow(_wanted_labels(wanted, listing.classes, options))
+        if listing.complete:
+            choose = None if wanted is None else partial(_wanted_labels, wanted, options=options)
+            listing = listing.complete(found.training, choose)
         elif wanted is not None:
             raise ConfigError(f"--classes does not apply, since the {description} have no labels.")
         class_names = listing.classes.names if listing.labels is None else []
@@ -154,8 +157,9 @@ def select(found: Found, options: Options, workers: int) -> Samples:
     rendering = options.rendering()
     rendering = rendering._replace(pixel_range=rendering.pixel_range or PixelRanges(listing.images, found.training))
     return Samples(
-        split, found.format, options, listing.images, labels, chosen, class_names, listing.values, notes, rendering
-    )
+        split, found.format, options, listing.images, labels, chosen, class_names, listing.values, notes, rendering,
+        listing.image_ids, listing.category_ids,
+    )  # fmt: skip
 
 
 def _in_part(images: Images, labels: np.ndarray | None, options: Options) -> np.ndarray:
@@ -171,10 +175,8 @@ def _class_list(options: Options) -> list[str] | None:
     return None if options.classes is None else [str(name) for name in options.classes]
 
 
-def _wanted_labels(lines: list[str] | None, classes: Classes, options: Options) -> list[int]:
+def _wanted_labels(lines: list[str], classes: Classes, options: Options) -> list[int]:
     """Ascending, so that the new labels are those that a source of only these classes would get."""
-    if lines is None:
-        return list(range(len(classes.names)))
     path = options.classes if isinstance(options.classes, str | os.PathLike) else "classes"
     known = {composed(name): label for name, label in classes.labels().items()}
     kept = set()

@@ -4,7 +4,7 @@ import io
 import json
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 from pycocotools import mask as coco_masks
 
 from tests.sources.layouts import put
@@ -73,3 +73,19 @@ def voc(root):
     for split, lines in {"train": "2\r\n0\r\n", "val": "1\n", "trainval": "0\n1\n2\n", "test": "3"}.items():
         put(root / f"ImageSets/Segmentation/{split}.txt", lines)
     return root
+
+
+def voc_xml(objects, size=(HEIGHT, WIDTH), head=""):
+    """`objects` are a name, four corners and any further XML. The first corner of object n is on line 4 + 6 n."""
+    lines = [f"<annotation>{head}", f"<size><width>{size[1]}</width><height>{size[0]}</height></size>"]
+    for name, corners, *more in objects:
+        lines.append(f"<object><name>{name}</name>{''.join(more)}<bndbox>")
+        lines += [
+            f"<{tag}>{value}</{tag}>" for tag, value in zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True)
+        ]
+        lines.append("</bndbox></object>")
+    return "\n".join([*lines, "</annotation>"])
+
+
+def upright(data):
+    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))

@@ -95,14 +95,15 @@ def test_faults_in_coco(coco, out, key, place, change, message):
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
-def test_annotations_on_a_picture_that_exif_turns(tmp_path, out, capsys, orientation):
+def test_annotations_on_a_picture_that_exif_turns(tmp_path, out, orientation):
     data = png(picture(0), orientation)
     upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     put(tmp_path / "images/a.png", data)
     put(tmp_path / "masks/a.png", png(upright[:, :, 0]))
     if orientation < 5:
-        np.testing.assert_array_equal(write(tmp_path, out)[0][0], picture(0))
-        assert "add --upright" in capsys.readouterr().out
+        with pytest.raises(DatasetError, match=r"--upright .* --no-upright"):
+            write(tmp_path, out)
+        np.testing.assert_array_equal(write(tmp_path, out, upright=False)[0][0], picture(0))
     np.testing.assert_array_equal(write(tmp_path, out, upright=orientation < 5 or None)[0][0], upright)
 
 

@@ -14,7 +14,7 @@ from ffcv_pipeline.sources.listing import SeekableImages, read
 from ffcv_pipeline.sources.registry import FORMATS
 from ffcv_pipeline.sources.samples import open_source
 from tests.sources import layouts
-from tests.sources.annotated import png
+from tests.sources.annotated import png, voc_xml
 from tests.sources.command import write
 from tests.sources.layouts import TRAIN, VAL, WNIDS, image_bytes, put
 
@@ -41,6 +41,21 @@ def coco(root):
         put(root / f"annotations/instances_{split}.json", json.dumps(content))
 
 
+def yolo(root):
+    for split, keys in SPLITS.items():
+        for label, number in keys:
+            put(root / f"images/{split}/{label}_{number}.png", image_bytes(label, number))
+            put(root / f"labels/{split}/{label}_{number}.txt", f"{label} 0.5 0.5 0.25 0.25")
+    put(root / "data.yaml", f"train: images/train\nval: images/val\nnames: {WNIDS}")
+
+
+def voc(root):
+    for split, keys in SPLITS.items():
+        for label, number in keys:
+            put(root / f"{split}/{label}_{number}.png", image_bytes(label, number))
+            put(root / f"{split}/{label}_{number}.xml", voc_xml([(WNIDS[label], (1, 1, 4, 4))], size=(0, 0)))
+
+
 def masks(root):
     for split, keys in SPLITS.items():
         for label, number in keys:
@@ -56,6 +71,8 @@ EXAMPLES = {
     "parquet": (layouts.parquet, int),
     "table": (table, int),
     "coco": (coco, lambda boxes: boxes[0, 4] - 1),
+    "yolo": (yolo, lambda boxes: boxes[0, 4] - 1),
+    "voc": (voc, lambda boxes: boxes[0, 4] - 1),
     "masks": (masks, lambda mask: mask[0, 0]),
 }
 
@@ -88,7 +105,7 @@ def test_contract(tmp_path, name):
     assert sorted(root.rglob("*")) == before
 
 
-@pytest.mark.parametrize("name", ["folders", "table", "coco"])
+@pytest.mark.parametrize("name", ["folders", "table", "coco", "yolo", "voc"])
 def test_listing_visits_no_image(tmp_path, monkeypatch, name):
     EXAMPLES[name][0](tmp_path)
     visited = []

@@ -30,6 +30,7 @@ class InPlaceDataset(Dataset):
     ) -> None:
         self.images, self._cache, self._relist = images, cache, relist
         self.path, self.class_names = images.path, images.class_names
+        self.image_ids, self.category_ids = images.image_ids, images.category_ids
         archives = Archives(images, cache) if images.is_remote else None
         self.storage, self._builder = archives, BatchBuilder(images, archives)
         known = {} if images.labels is None else {"label": images.labels}

@@ -68,6 +68,8 @@ class ImageList:
     is_remote: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    image_ids: Sequence[int | str] | None = None
+    category_ids: list[int | str | None] | None = None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -97,6 +97,8 @@ def list_images(source: list[str], given_options: Mapping[str, Any], title: str)
         settings={"format": samples.format, "split": samples.split, "upright": samples.upright}
         | samples.options.rendering_settings(),
         notes=samples.notes,
+        image_ids=samples.image_ids and [samples.image_ids[index] for index in chosen.tolist()],
+        category_ids=samples.category_ids,
     )
 
 
@@ -183,7 +185,7 @@ def lister(source: list[str], options: Mapping[str, Any]) -> "partial[ImageList]
     paths = {
         name: os.path.abspath(os.path.expanduser(value))
         for name, value in options.items()
-        if name in ("classes", "images", "masks") and isinstance(value, str | os.PathLike)
+        if name in ("classes", "images", "masks", "colours") and isinstance(value, str | os.PathLike)
     }
     anchored = [name if is_url(name) else os.path.abspath(os.path.expanduser(name)) for name in source]
     return partial(list_images, anchored, {**options, **paths}, file_names.title(source, source))

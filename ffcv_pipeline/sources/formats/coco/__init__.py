@@ -1,26 +1,32 @@
 """COCO's JSON: a list of images, a list of categories and a list of the objects in the images."""
 
-import json
 import re
-from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
-from ...._utils.text import decode_text, format_list
+from ...._utils.text import format_list
 from ....errors import ConfigError, DatasetError
 from ... import names
+from ...annotations.objects import training_split
+from ...annotations.values import classes_of, list_objects
 from ...files import Files, PathFinder
-from ...listing import Classes, Listing, Match, Priority, Refused, Split
+from ...listing import Choose, Classes, Listing, Match, Priority, Refused, Split
 from ...location import Location, group_by_split, list_folder, unreadable
 from ...options import Options
-from .values import Annotated, values_of
+from .document import Document
+from .objects import CocoObjects
 
 OPTIONS = ("images", "annotations", "ignore_index")
-BACKGROUND = "background"
 _KINDS = ("instances", "person_keypoints")  # of COCO's own files, in the order of preference
 _NOT_OBJECTS = ("captions", "image_info", "panoptic", "stuff")
 _BYTES_TO_RECOGNISE = 1 << 20
 _MOST_FILES_TRIED = 64  # More JSON files than this are one for each image.
+_PATHS_TO_TRY = 32
+_SERVER = re.compile(r"\w\w+://|/data/")
+_FOREIGN = re.compile(r"\w\w+://|/|\\|\.\.|[a-zA-Z]:|data/(upload|local-files)/")  # starts a path of another machine
+_SPLIT = re.compile(r"(?<![a-z])(validation|valid|minival|val|test|dev|training|train)(?![a-z])", re.IGNORECASE)
 
 
 def detect(location: Location, options: Options) -> Match | None:
@@ -57,7 +63,7 @@ def _is_coco(path: Path) -> bool:
     except OSError as error:
         raise unreadable(path, error) from error
     ends = ends.replace(b"\0", b"")  # UTF-16
-    return b'"file_name"' in ends and (b'"categories"' in ends or b'"category_id"' in ends)
+    return (b'"file_name"' in ends or b'"coco_url"' in ends) and (b'"categories"' in ends or b'"category_id"' in ends)
 
 
 def _best(files: list[Path], options: Options) -> list[Path]:
@@ -70,111 +76,76 @@ def _best(files: list[Path], options: Options) -> list[Path]:
 
 
 class Coco(Split):
-    """Class 0 is the background, as torchvision's models expect. The categories follow in the order of their ids."""
+    """The categories are numbered in the order of their ids in the training split."""
 
     def __init__(self, path: Path, name: str, options: Options) -> None:
-        self._file, self._name, self._options = path, name, options
+        self.file, self._name, self._options = path, name, options
         self.path, self.description = path.parent, f"COCO annotations ({path.name}) in {path.parent}"
 
+    def classes(self, workers: int) -> Classes:
+        return classes_of([str(category.name) for category in Document(self.file, self._options.encoding).categories])
+
     def read(self, workers: int) -> Listing:
-        content = self._read()
-        categories = sorted(self._by_id(content, "categories", ("name",)).values(), key=_order_of)
-        if categories and str(categories[0]["name"]).strip("_").lower() == BACKGROUND:  # As labelme lists it.
-            key = str(categories[0]["id"])
-            if not any(str(one.get("category_id")) == key for one in content["annotations"] if isinstance(one, dict)):
-                del categories[0]
-        entries = self._by_id(content, "images", ("file_name",))
-        if not entries:
-            raise DatasetError(f"{self._file} lists no images.")
-        given = [str(entry["file_name"]) for entry in entries.values()]
-        images = PathFinder.best(given, self._folders(), self._file).files(given, self._file)
-        objects, notes = self._objects(content["annotations"], entries, categories)
-        annotated = [Annotated(entry, objects[key]) for key, entry in entries.items()]
-        notes = [f"Found the images in {images.folder}.", *notes]
+        document = Document(self.file, self._options.encoding)
+        entries = document.images()
+        images = self._find([str(entry.file_name or entry.coco_url) for entry in entries.values()])
+        objects, image_ids = CocoObjects(document, entries, images), [*entries]
 
-        def narrow(kept: Any) -> Listing:
-            wanted = [categories[label - 1] for label in kept if label]
-            ids = {str(category["id"]) for category in wanted}
-            fewer = [
-                Annotated(image.entry, [one for one in image.objects if str(one["category_id"]) in ids])
-                for image in annotated
-            ]
-            return self._listing(images, fewer, wanted, notes)
+        def complete(find_training: Callable[[], Split | None], choose: Choose | None) -> Listing:
+            training, notes = self._training(find_training), [f"Found the images in {images.folder}."]
+            if not training and self._name != "train":
+                notes.append("Found no training split to go with this one, so the labels number its own categories.")
+            listing = list_objects(objects, training.classes(workers) if training else None, choose, self._options)
+            return replace(listing, notes=notes + listing.notes, image_ids=image_ids)
 
-        return Listing(images, None, _classes(categories), narrow=narrow)
+        return Listing(images, None, classes_of(objects.names), complete=complete)
 
-    def _listing(self, images: Files, annotated: Any, categories: Any, notes: Any) -> Listing:
-        values, about = values_of(annotated, categories, self._options, self._file)
-        if bare := [name for name, image in zip(images.names, annotated, strict=True) if not image.objects]:
-            about.append(f"Kept the images that have no annotations: {format_list(bare)}.")
-        moved = [
-            f"{category['name']} (id {category['id']}) is {label}"
-            for label, category in enumerate(categories, 1)
-            if str(category["id"]) != str(label)
-        ]
-        if moved:
-            about.append(f"Class 0 is the background and the categories follow it without gaps: {format_list(moved)}.")
-        return Listing(images, None, _classes(categories), notes=[*notes, *about], values=values)
+    def _training(self, find: Callable[[], Split | None]) -> "Coco | None":
+        """One folder may hold several datasets, such as COCO of two years, its keypoints and LVIS."""
+        if self._name == "train":
+            return None
+        sibling = self.file.with_name(_SPLIT.sub("train", self.file.name))
+        if sibling != self.file and sibling.is_file():
+            return Coco(sibling, "train", self._options)
+        training = training_split(find, Coco)
+        if training and training.path == self.path:
+            ours, theirs = (_SPLIT.split(path.name.lower())[0] for path in (self.file, training.file))
+            return training if ours == theirs else None
+        return training
 
-    def _read(self) -> dict[str, Any]:
-        try:
-            content = json.loads(decode_text(self._file.read_bytes(), self._file, self._options.encoding))
-        except OSError as error:
-            raise unreadable(self._file, error) from error
-        except DatasetError:
-            raise
-        except (ValueError, RecursionError) as error:
+    def _find(self, paths: list[str]) -> Files:
+        """In the folder that has most of them, by their whole paths if possible and else by the ends of those."""
+        tried, finders = paths[:: -(-len(paths) // _PATHS_TO_TRY)], [*map(PathFinder, self._folders())]
+        are_foreign = not any(finder.find(path) for finder in finders for path in tried)
+
+        def found(finder: PathFinder, some: Sequence[str]) -> list[str | None]:
+            ways = (_endings(path) if are_foreign or _FOREIGN.match(path) else [path] for path in some)
+            return [next(filter(finder.find, endings), None) for endings in ways]
+
+        def score(finder: PathFinder) -> tuple[int, int]:
+            hits = [*filter(None, found(finder, tried))]
+            return len(hits), sum(hit.count("/") for hit in hits)
+
+        best = max(finders, key=score)
+        if not score(best)[0]:
             raise DatasetError(
-                f"{self._file} is not JSON ({error}). Download or export it again. "
-                "A table with one object a line needs a name that ends in .jsonl."
-            ) from error
-        for key in ("images", "annotations", "categories"):
-            if not isinstance(content, dict) or not isinstance(content.get(key), list):
+                f"The images that {self.file} names, such as {paths[0]!r:.200}, are not in {finders[0].folder}. "
+                "Add --images with the folder that holds them."
+            )
+        shortened, owners = [hit or path for hit, path in zip(found(best, paths), paths, strict=True)], dict[str, str]()
+        for short, path in zip(shortened, paths, strict=True):
+            if owners.setdefault(short, path) != path:
                 raise DatasetError(
-                    f"{self._file} has no list of {key}, as COCO's instances_*.json and person_keypoints_*.json have. "
-                    "Captions go in a CSV or JSON Lines table. For images alone, give their folder and --no-labels."
+                    f"{self.file} names both {owners[short]!r:.200} and {path!r:.200}, but there is only "
+                    f"{best.folder / short}. Put the images in the folders that tell them apart."
                 )
-        return content
-
-    def _by_id(self, content: dict[str, Any], key: str, needed: tuple[str, ...]) -> dict[str, dict[str, Any]]:
-        """Some tools write an id as a number in one list and as text in another."""
-        found: dict[str, dict[str, Any]] = {}
-        for place, entry in enumerate(content[key]):
-            self._require(entry, ("id", *needed), key, place)
-            if found.setdefault(str(entry["id"]), entry) != entry:
-                raise DatasetError(f"{self._file} gives the id {entry['id']} to two {key}. Give each its own.")
-        return found
-
-    def _require(self, entry: Any, needed: tuple[str, ...], key: str, place: int) -> None:
-        for name in needed:
-            if not isinstance(entry, dict) or entry.get(name) is None:
-                hint = " Give panoptic PNGs as masks of class ids, with --masks." * ("segments_info" in str(entry))
-                raise DatasetError(f"{self._file}: item {place} of the {key} has no {name}. Mend or remove it.{hint}")
-
-    def _objects(self, annotations: Any, entries: dict[str, Any], categories: Any) -> tuple[dict[str, Any], Any]:
-        objects: dict[str, Any] = {key: [] for key in entries}
-        known, strays = {str(category["id"]) for category in categories}, Counter[str]()
-        for place, one in enumerate(annotations):
-            self._require(one, ("image_id", "category_id"), "annotations", place)
-            if str(one["category_id"]) not in known:
-                raise DatasetError(
-                    f"{self._file}: item {place} of the annotations has the category_id {one['category_id']}, which "
-                    "is not among the categories. Add that category."
-                )
-            if (key := str(one["image_id"])) in objects:
-                objects[key].append(one)
-            else:
-                strays[key] += 1
-        warning = (
-            f"Warning: passed over the annotations of images that the file does not list: ids {format_list(strays)}."
-        )
-        return objects, [warning] * bool(strays)
+        return best.files(shortened, self.file)
 
     def _folders(self) -> tuple[Path, ...]:
         """Beside the file or beside its folder: `train2017`, `images/train2017`, `images`, `data`, or no folder."""
         if self._options.images:
             return (self._options.images,)
-        own = re.sub("^(" + "|".join(_KINDS) + ")_", "", self._file.stem)
+        own = re.sub("^(" + "|".join(_KINDS) + ")_", "", self.file.stem)
         candidates = []
         for root in (self.path, self.path.parent) if "ann" in self.path.name.lower() else (self.path,):
             for folder in (root, root / "images", root / "data"):
@@ -187,10 +158,8 @@ class Coco(Split):
         return tuple(candidates)
 
 
-def _classes(categories: list[dict[str, Any]]) -> Classes:
-    return Classes([BACKGROUND, *(str(category["name"]) for category in categories)])
-
-
-def _order_of(category: dict[str, Any]) -> tuple[float, str]:
-    key = str(category["id"])
-    return int(key) if re.fullmatch(r"-?[0-9]+", key) else float("inf"), key
+def _endings(path: str) -> list[str]:
+    """The path, and then ever less of it. A tool's server has its own folders, and escapes and signs its URLs."""
+    local = unquote(re.sub(r"^.*\?d=|\?.*", "", path)) if _SERVER.match(path) or "?d=" in path else path
+    parts = re.split(r"[/\\]+", local)
+    return [path, *("/".join(parts[first:]) for first in range(len(parts)) if parts[first] not in ("", ".."))]
