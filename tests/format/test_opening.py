@@ -127,8 +127,8 @@ def test_every_byte_of_the_tables_is_under_a_checksum(path):
 
 
 def test_a_newer_block_of_checksums(path):
-    patch(path, table_start(path) - 16, u8(3))
-    refusal(path, "version 3.*upgrade")
+    patch(path, table_start(path) - 16, u8(4))
+    refusal(path, "version 4.*upgrade")
 
 
 @pytest.mark.parametrize(("num_samples", "start"), [(1 << 28, (1 << 34) - 15 * 24), (1 << 22, (1 << 34) - (72 << 22))])

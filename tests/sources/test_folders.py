@@ -37,7 +37,7 @@ def test_folders_that_are_not_classes_are_refused(tmp_path, names, message):
 
 @pytest.mark.parametrize("split", [None, "train", "val"])
 def test_masks_beside_their_splits_are_no_class_folders(tmp_path, split):
-    make(tmp_path, [f"{name}{kind}/1.png" for name in ("train", "val", "test") for kind in ("", "_ids")])
+    make(tmp_path, [f"{name}{kind}/1.png" for name in ("train", "val", "test") for kind in ("", "_seg_masks")])
     with pytest.raises(DatasetError, match=r"look like splits.*--masks"):
         open_source(tmp_path, split=split)
 
