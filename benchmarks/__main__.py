@@ -14,6 +14,7 @@ from benchmarks.data import Data
 
 SECTIONS = (
     "loading",
+    "in_place",
     "packing",
     "starting",
     "writing",
@@ -36,6 +37,7 @@ def main():
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--work", type=Path, default=Path("data/bench"), help="for about 8 GB of files")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--quick", action="store_true", help="a short run of in_place")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")
@@ -43,13 +45,13 @@ def main():
     if len(arguments.sections) == 1:
         section = arguments.sections[0]
         print(f"\n## {section}\n", flush=True)
-        data = Data(os.environ.get("IMAGENET_DIR"), arguments.work)
+        data = Data(os.environ.get("IMAGENET_DIR"), arguments.work, arguments.quick)
         importlib.import_module(f"benchmarks.{section}").run(data, arguments.rounds)
         return
     from ffcv_pipeline.profiling.session import describe_machine
 
     print(describe_machine(None), flush=True)
-    options = ["--work", str(arguments.work), "--rounds", str(arguments.rounds)]
+    options = ["--work", str(arguments.work), "--rounds", str(arguments.rounds), *(["--quick"] if arguments.quick else [])]
     commands = [[sys.executable, "-m", "benchmarks", section, *options] for section in arguments.sections or SECTIONS]
     sys.exit(max(abs(subprocess.call(command)) for command in commands))
 

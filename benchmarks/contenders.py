@@ -1,4 +1,4 @@
-"""Each library's loader, set up as its own documentation advises. All give uint8 batches."""
+"""Each library's loader, set up as its own documentation advises. All but TurboLoader give uint8 batches."""
 
 import importlib
 
@@ -40,7 +40,7 @@ class Library:
 class Dali:
     """On the CPU, with the crop fused into the decoder."""
 
-    def __init__(self, folder, side):
+    def __init__(self, folder, side, epoch=EPOCH):
         from nvidia.dali import fn, pipeline_def
 
         @pipeline_def(batch_size=BATCH, num_threads=WORKERS, device_id=None)
@@ -51,12 +51,20 @@ class Dali:
             )
             return fn.flip(fn.resize(crops, size=[side, side]), horizontal=fn.random.coin_flip()), labels
 
-        self._pipeline = training()
+        self._pipeline, self._epoch = training(), epoch
         self._pipeline.build()
 
     def __iter__(self):
-        for _ in range(EPOCH // BATCH):
+        for _ in range(self._epoch // BATCH):
             yield (range(len(self._pipeline.run()[0])),)
+
+
+def turbo_loader(tar, side):
+    """Its fused pass, which decodes only the crop. It reads only a tar, and gives only float32."""
+    import turboloader
+
+    arguments = {"batch_size": BATCH, "num_workers": WORKERS, "shuffle": True, "drop_last": True}
+    return turboloader.DataLoader(str(tar), image_size=side, output_format="numpy_chw", train_aug=True, **arguments)
 
 
 def spread_over(length, count=EPOCH):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import cv2
@@ -41,11 +42,20 @@ print(time.perf_counter() - started)
 """
 
 
+def ffcv_writer(root, split, path, share):
+    return [sys.executable, "-c", _FFCV_WRITER, *map(str, (root, split, path, share))]
+
+
+def lossless_writer(root, path):
+    options = ["--split", "train", "--lossless", "--workers", str(WORKERS)]
+    return [sys.executable, "-m", "ffcv_pipeline", "write", str(root), str(path), *options]
+
+
 class Data:
     """`root` has `train` and `val` as class folders, of at most PHOTOS images each."""
 
-    def __init__(self, source, work):
-        self.is_generated = not source
+    def __init__(self, source, work, is_quick=False):
+        self.is_generated, self.is_quick = not source, is_quick
         self.work = work.resolve() / hashlib.sha256(os.path.abspath(source or "generated").encode()).hexdigest()[:8]
         self.root = self.work / "photos"
         if self.is_generated:
@@ -60,11 +70,40 @@ class Data:
 
     def write(self, library, share, path, split="train"):
         """Returns the seconds that it took."""
-        command = ["-c", _FFCV_WRITER if library == "ffcv" else _OUR_WRITER, self.root, split, path, share]
-        done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+        ours = [sys.executable, "-c", _OUR_WRITER, *map(str, (self.root, split, path, share))]
+        command = ffcv_writer(self.root, split, path, share) if library == "ffcv" else ours
+        done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
         return float(done.stdout.split()[-1])
+
+    def lossless_file(self):
+        def write(path):
+            subprocess.run(lossless_writer(self.root, path), check=True, stdout=subprocess.DEVNULL)
+
+        return self._once(self.work / "lossless_train.ffcv", write)
+
+    def repeated(self, count):
+        """A root whose `train` has links to `count` of the training photos, which repeat if there are fewer."""
+
+        def link(root):
+            photos = sorted(self.root.glob("train/*/*"))
+            for number in range(count):
+                photo = photos[number * len(photos) // count]
+                (root / "train" / photo.parent.name).mkdir(parents=True, exist_ok=True)
+                (root / "train" / photo.parent.name / f"{number}.jpg").symlink_to(photo.resolve())
+
+        return self._once(self.work / f"repeated_{count}", link)
+
+    def tar(self, count):
+        """The same as one archive."""
+
+        def archive(path):
+            with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT, dereference=True) as tar:
+                for photo in sorted(self.repeated(count).glob("train/*/*")):
+                    tar.add(photo, photo.name)
+
+        return self._once(self.work / f"repeated_{count}.tar", archive)
 
     def jpeg_folder(self, split="train"):
         """The same photos at 500 px and quality 90, for the libraries that read files."""
