@@ -5,7 +5,10 @@ set -euo pipefail
 usage() {
     cat <<'END'
 Usage: [IMAGENET_DIR=...] [WRITE_DIR=data] bash write_dataset.sh MAX_RESOLUTION JPEG_PROBABILITY JPEG_QUALITY [OPTION...]
+       [IMAGENET_DIR=...] [WRITE_DIR=data] bash write_dataset.sh lossless [OPTION...]
 
+  lossless          keeps the JPEGs as they are, in train_lossless.ffcv and val_lossless.ffcv. With --max-resolution N
+                    or --max-short-side N, only larger images are shrunk and encoded again
   MAX_RESOLUTION    images with a longer side are shrunk to this many pixels
   JPEG_PROBABILITY  the chance that an image is stored as JPEG rather than raw, from 0 to 1
   JPEG_QUALITY      from 1 to 100
@@ -76,20 +79,29 @@ for argument in "$@"; do
     case $argument in
         -h | --help) usage && exit 0 ;;
         --split | --split=*) refuse "this script writes both splits. For one, use ffcv-pipeline write." ;;
+        --lossless) refuse "give lossless in place of the three numbers: bash write_dataset.sh lossless" ;;
         --max-resolution* | --compress-probability* | --jpeg-quality*)
-            refuse "${argument%%=*} would make the files' names untrue. Give it as one of the three numbers." ;;
+            [[ $1 == lossless ]] ||
+                refuse "${argument%%=*} would make the files' names untrue. Give it as one of the three numbers." ;;
     esac
 done
-(($# >= 3)) || refuse "three numbers are needed, such as 500 0.5 90."
-resolution=$1 probability=$2 quality=$3
-shift 3
-if [[ ! $resolution =~ ^[0-9]{1,5}$ ]] || ((10#$resolution < 1 || 10#$resolution > 65500)); then
-    refuse "MAX_RESOLUTION is '$resolution'. Give a whole number of pixels from 1 to 65500, such as 500."
+if [[ ${1:-} == lossless ]]; then
+    name=lossless settings=(--lossless)
+    shift
+else
+    (($# >= 3)) || refuse "three numbers are needed, such as 500 0.5 90, or the word lossless."
+    resolution=$1 probability=$2 quality=$3
+    shift 3
+    if [[ ! $resolution =~ ^[0-9]{1,5}$ ]] || ((10#$resolution < 1 || 10#$resolution > 65500)); then
+        refuse "MAX_RESOLUTION is '$resolution'. Give a whole number of pixels from 1 to 65500, such as 500."
+    fi
+    [[ $probability =~ ^(0\.?|0?\.[0-9]+|1(\.0*)?)$ ]] ||
+        refuse "JPEG_PROBABILITY is '$probability'. Give a number from 0 to 1, such as 0.5."
+    [[ $quality =~ ^(0*[1-9][0-9]?|100)$ ]] ||
+        refuse "JPEG_QUALITY is '$quality'. Give a whole number from 1 to 100, such as 90."
+    name=${resolution}_${probability}_${quality}
+    settings=(--max-resolution "$resolution" --compress-probability "$probability" --jpeg-quality "$quality")
 fi
-[[ $probability =~ ^(0\.?|0?\.[0-9]+|1(\.0*)?)$ ]] ||
-    refuse "JPEG_PROBABILITY is '$probability'. Give a number from 0 to 1, such as 0.5."
-[[ $quality =~ ^(0*[1-9][0-9]?|100)$ ]] ||
-    refuse "JPEG_QUALITY is '$quality'. Give a whole number from 1 to 100, such as 90."
 
 write_dir=${WRITE_DIR:-data}
 write_dir=${write_dir%/}
@@ -109,7 +121,7 @@ else
 ================================================================================
 IMAGENET_DIR is not set, so this converts a small GENERATED SAMPLE, not ImageNet.
 The files go to $write_dir. For the real thing:
-    IMAGENET_DIR=/path/to/imagenet bash $0 $resolution $probability $quality
+    IMAGENET_DIR=/path/to/imagenet bash $0 ${name//_/ }
 ================================================================================
 END
 fi
@@ -117,6 +129,6 @@ fi
 find_program
 for split in train val; do
     "${program[@]}" write --split "$split" --need-splits --if-needed ${generate[@]+"${generate[@]}"} \
-        --max-resolution "$resolution" --compress-probability "$probability" --jpeg-quality "$quality" "$@" \
-        -- "$source" "$write_dir/${split}_${resolution}_${probability}_${quality}${part}.ffcv"
+        "${settings[@]}" "$@" \
+        -- "$source" "$write_dir/${split}_${name}${part}.ffcv"
 done

@@ -51,7 +51,13 @@ def main():
     from ffcv_pipeline.profiling.session import describe_machine
 
     print(describe_machine(None), flush=True)
-    options = ["--work", str(arguments.work), "--rounds", str(arguments.rounds), *(["--quick"] if arguments.quick else [])]
+    options = [
+        "--work",
+        str(arguments.work),
+        "--rounds",
+        str(arguments.rounds),
+        *(["--quick"] if arguments.quick else []),
+    ]
     commands = [[sys.executable, "-m", "benchmarks", section, *options] for section in arguments.sections or SECTIONS]
     sys.exit(max(abs(subprocess.call(command)) for command in commands))
 

@@ -47,7 +47,9 @@ def run(data, rounds):
     compare("FFCV's own file, through the scan", rates | {"ours": rates["ffcv"]}, "FFCV")
     compare("our `500 1 90` file", rates, "FFCV")
     del contenders
-    _compare_writing(data, PHOTOS_WRITTEN // 5 if data.is_quick else PHOTOS_WRITTEN, 1 if data.is_quick else min(rounds, 3))
+    _compare_writing(
+        data, PHOTOS_WRITTEN // 5 if data.is_quick else PHOTOS_WRITTEN, 1 if data.is_quick else min(rounds, 3)
+    )
 
 
 def _opened_late(open_loader):

@@ -59,6 +59,14 @@ def test_it_writes_both_splits_and_redoes_only_what_has_changed(tmp_path, imagen
     assert written("--force") == ["train", "val"]
 
 
+def test_lossless(tmp_path, imagenet):
+    result = bash(SCRIPT, "lossless", "--max-short-side", "4000", cwd=tmp_path, IMAGENET_DIR=imagenet)
+    assert result.returncode == 0, result.stderr
+    val = Reader(tmp_path / "data/val_lossless.ffcv")
+    assert contents(val) == [(*key, key[0]) for key in VAL] and (tmp_path / "data/train_lossless.ffcv").exists()
+    assert (val.settings["lossless"], val.settings["max_short_side"]) == (True, 4000)
+
+
 def test_the_tasks_of_the_slurm_array_write_the_shards(tmp_path, imagenet):
     variables = {"IMAGENET_DIR": imagenet, "WRITE_DIR": "parts/", "SHARDS": 2, "SETTINGS": "500_0_90"}
     for task in range(2):

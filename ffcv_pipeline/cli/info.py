@@ -77,7 +77,8 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _details(field: dict[str, Any]) -> Iterator[str]:
     if "jpeg" in field:
         markers = {True: " with restart markers", False: " without restart markers", None: ""}
-        yield f"{field['jpeg']:,} JPEG{markers[field['restart_markers']]}"
+        kind = " kept without loss" if field.get("lossless") else markers[field["restart_markers"]]
+        yield f"{field['jpeg']:,} JPEG{kind}"
         yield f"{field['raw']:,} raw"
         yield "{} to {} px wide, {} to {} px high".format(*field["width"], *field["height"])
     if "shape" in field:

@@ -16,6 +16,7 @@ from ..sources.registry import FORMATS
 from .common import counted, say
 
 _COLUMNS, _ANNOTATIONS = "Tables, Parquet and WebDataset", "Masks, boxes and keypoints"
+_MAX_RESOLUTION = 500
 
 
 def _split(value: str | None) -> str | None:
@@ -59,6 +60,11 @@ def _check_output(source: Path, name: str) -> None:
         raise WriteError(f"{output} is empty, but is named as a source is, so it is not replaced. Choose another name.")
 
 
+def _is_given(context: typer.Context | None, option: str) -> bool:
+    source = context and context.get_parameter_source(option)
+    return source is not None and source.name != "DEFAULT"
+
+
 def command(
     source: Annotated[
         Path,
@@ -76,12 +82,24 @@ def command(
         ),
     ] = None,
     max_resolution: Annotated[
-        int, typer.Option(min=1, max=65500, help="Shrink images whose longer side exceeds this.")
-    ] = 500,
+        int,
+        typer.Option(
+            min=1,
+            max=65500,
+            show_default="500, unless --lossless or --max-short-side is given",
+            help="Shrink images whose longer side exceeds this.",
+        ),
+    ] = _MAX_RESOLUTION,
     compress_probability: Annotated[
         float, typer.Option(callback=_probability, help="The chance that an image is stored as JPEG, not raw: 0 to 1.")
     ] = 0.5,
     jpeg_quality: Annotated[int, typer.Option(min=1, max=100, help="The quality of stored JPEGs.")] = 90,
+    lossless: Annotated[
+        bool, typer.Option("--lossless", help="Keep baseline JPEGs as they are, and store other images raw.")
+    ] = False,
+    max_short_side: Annotated[
+        int | None, typer.Option(min=1, max=65500, help="Shrink images whose shorter side exceeds this.")
+    ] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, show_default="one a core", help="Processes that decode and encode.")
     ] = None,
@@ -183,8 +201,13 @@ def command(
             help="The id that pads a mask.",
         ),
     ] = None,
+    context: typer.Context = None,  # type: ignore[assignment]
 ) -> None:
     """Convert one split of ImageNet, or of images with labels, captions or annotations, to a dataset file."""
+    if lossless and _is_given(context, "compress_probability"):
+        raise ConfigError("--lossless decides itself which images are JPEGs. Leave out it or --compress-probability.")
+    is_chosen = max_resolution != _MAX_RESOLUTION or _is_given(context, "max_resolution")
+    longest = None if (lossless or max_short_side) and not is_chosen else max_resolution
     if memory_limit():
         # OpenCV's copy of OpenBLAS reserves memory for each core as it loads, and crashes if it cannot. It is not used.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -224,7 +247,9 @@ def command(
 
         is_for_training = found.is_named or samples.labels is not None or (found.format != "folders" and samples.values)
         shuffled = bool(is_for_training and samples.split.startswith("train")) if shuffle is None else shuffle
-        settings = Settings(max_resolution, compress_probability, jpeg_quality, seed, shuffled, skip_bad)
+        settings = Settings(
+            longest, compress_probability, jpeg_quality, seed, shuffled, skip_bad, lossless, max_short_side
+        )
         conversion = Conversion(samples, settings, output, part)
         if part:
             say(f"Shard {part[0]}/{part[1]} has {len(conversion.positions):,} of them.")
@@ -241,4 +266,7 @@ def command(
         for name, reason in skipped:
             say(f"  {name}: {reason}")
     elapsed = timedelta(seconds=round(time.monotonic() - started))
-    say(f"Wrote {shown(output)}: {counted(written, 'image')}, {decimal(conversion.size)}, in {elapsed}.")
+    line = f"Wrote {shown(output)}: {counted(written, 'image')}, {decimal(conversion.size)}, in {elapsed}."
+    if not lossless and 0 < (source_size := conversion.source_size) < conversion.size:
+        line += f" The source has only {decimal(source_size)}: --lossless keeps JPEGs as they are, at about their size."
+    say(line)

@@ -6,16 +6,17 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 
-from .._utils.changes import collecting
+from .._utils.changes import collecting, remark
 from .._utils.text import format_list
 from ..errors import ConfigError, DatasetError, SampleError, WriteError
 from ..fields import RGBImageField
+from ..fields.lossless import KeptJpeg, keep_or_decode
 from ..format import layout
 from ..format.extension import Checksummer, Description, Shard
 from ..imaging.opencv import encode_jpeg, shrink
@@ -31,18 +32,41 @@ from ..writer.schema import Schema
 
 _FEWEST_PROBES, _MOST_PROBES = 24, 256
 _TABLE_BYTES_A_SAMPLE = 100
+_KEPT_IMAGES_A_PAGE = 32  # At least. What does not fit a page starts the next, which must waste little.
 
 
 @dataclass(frozen=True)
 class Settings:
     """All that decides the file's bytes, apart from the images. It is stored in the file."""
 
-    max_resolution: int
+    max_resolution: int | None
     compress_probability: float
     jpeg_quality: int
     seed: int
     shuffled: bool
     skip_bad: bool
+    lossless: bool = False
+    max_short_side: int | None = None
+
+    def as_stored(self) -> dict[str, Any]:
+        """Without what does not apply, so that a file from before an option existed still counts as complete."""
+        unused = ("compress_probability" if self.lossless else "lossless",)
+        return {name: value for name, value in vars(self).items() if value is not None and name not in unused}
+
+    def image_field(self) -> RGBImageField:
+        mode, limit = "lossless" if self.lossless else "proportion", self.max_short_side
+        return RGBImageField(
+            mode, self.max_resolution, None, self.jpeg_quality, self.compress_probability, max_short_side=limit
+        )
+
+    def __str__(self) -> str:
+        limits = [f"{self.max_resolution} px"] if self.max_resolution else []
+        limits += [f"{self.max_short_side} px on the shorter side"] if self.max_short_side else []
+        shrunk, share = f"Images over {' or '.join(limits)} are shrunk", self.compress_probability
+        if self.lossless:
+            again = f" {shrunk}, and the JPEGs among them encoded again at quality {self.jpeg_quality}."
+            return f"Baseline JPEGs are kept as they are, and other images are stored raw.{again if limits else ''}"
+        return shrunk + (f", and {100 * share:g}% become JPEG of quality {self.jpeg_quality}." if share else ".")
 
 
 class Conversion:
@@ -50,11 +74,11 @@ class Conversion:
 
     def __init__(self, samples: Samples, settings: Settings, output: Name, part: tuple[int, int] | None = None) -> None:
         self._samples, self._settings, self._output = samples, settings, output
-        total = len(samples.chosen)
+        self._field, total = settings.image_field(), len(samples.chosen)
         count = int(np.clip(total // 200, _FEWEST_PROBES, _MOST_PROBES))
         self._probes = [*samples.images.probe(samples.chosen, count)]
         self._sizes, self._modified = samples.images.stat()
-        stored = {"split": samples.split} | vars(settings) | ({"upright": True} if samples.upright else {})
+        stored = {"split": samples.split} | settings.as_stored() | ({"upright": True} if samples.upright else {})
         stored |= samples.options.rendering_settings()
         stored["source_signature"] = self._source_signature()
         self._skipped: Counter[int] = Counter()  # by label
@@ -108,11 +132,7 @@ class Conversion:
             on_written=self._on_written,
             first_position=self.positions.start,
         )
-        settings = self._settings
-        image = RGBImageField(
-            "proportion", settings.max_resolution, None, settings.jpeg_quality, settings.compress_probability
-        )
-        schema = Schema(self._samples.fields(image))
+        schema = Schema(self._samples.fields(self._field))
         with open_output(self._output) as file:  # This clears leftovers, which may be what fills the disk.
             self._check_room(file, say)
             count = write_feed(
@@ -122,7 +142,7 @@ class Conversion:
                 self.description,
                 seed=self._settings.seed,
                 num_workers=workers,
-                page_size=layout.DEFAULT_PAGE_SIZE,
+                page_size=self._page_size(),
             )
         self.size = file.size
         for line in feed.changes.lines():
@@ -131,9 +151,27 @@ class Conversion:
             say(f"Warning: every image of these classes was bad, so they have none: {format_list(emptied)}.")
         return count
 
+    @property
+    def source_size(self) -> int:
+        """About how many of the source's bytes the written images take up."""
+        sizes, chosen, total = np.maximum(self._sizes, 0), self._samples.chosen, len(self._samples.images.names)
+        mean = sizes[chosen].mean() if len(sizes) == total else sizes.sum() / total  # Parquet has one for each group.
+        return round(mean * len(self.positions))
+
     def _load(self, ref: SampleRef) -> tuple[Any, ...]:
-        pixels = self._samples.pixels(ref[0], read(self._samples.images.resolve(ref)))
-        return pixels, *self._samples.other_values(ref[0], *pixels.shape[:2])
+        image = self._image(ref[0], read(self._samples.images.resolve(ref)))
+        return image, *self._samples.other_values(ref[0], *image.shape[:2])
+
+    def _image(self, index: int, data: bytes) -> Any:
+        """What the field's `prepare` would give, but turned and rendered as the source says."""
+        samples = self._samples
+        if not self._settings.lossless:
+            return samples.pixels(index, data)
+        orient, decode = partial(samples.orientation, index, data), partial(samples.pixels, index, data)
+        image = keep_or_decode(data, self._field.shrunk_size, orient, decode)
+        if not isinstance(image, KeptJpeg) and self._field.shrunk_size(size := image.shape[:2]) == size:
+            remark("Stored raw pixels, which take more room, since these are not whole baseline JPEGs")
+        return image
 
     def _refuse_to_replace_another_part(self) -> None:
         """Otherwise jobs that were all given one name would each report success, and leave one part."""
@@ -176,31 +214,38 @@ class Conversion:
 
     def _check_room(self, file: PartialFile, say: Callable[[str], None]) -> None:
         expected, disk = self._expected_size(), shutil.disk_usage(file.folder)
-        settings, share = self._settings, self._settings.compress_probability
-        jpeg = f", and {100 * share:g}% become JPEG of quality {settings.jpeg_quality}" if share else ""
-        say(
-            f"Expected size: about {decimal(expected)}, with {decimal(disk.free)} free in {file.folder}. "
-            f"Images over {settings.max_resolution} px are shrunk{jpeg}."
-        )
+        free = f"{decimal(disk.free)} free in {file.folder}"
+        say(f"Expected size: about {decimal(expected)}, with {free}. {self._settings}")
         if disk.total and expected > disk.free:  # Some network file systems report no size at all.
             old = " The file that it replaces stays until the new one is complete." * file.replaces_a_local_file()
+            smaller = "store more as JPEG: `500 1 90` takes a fifth of the space of `500 0.5 90`"
+            if self._settings.lossless:
+                smaller = "shrink the large images, with --max-short-side"
             raise WriteError(
                 f"Not enough disk space for {file.name}: it needs about {decimal(expected)}, and "
-                f"{decimal(disk.free)} is free.{old} {file.REMEDY_FOR_ROOM} Or store more as JPEG: "
-                "`500 1 90` takes a fifth of the space of `500 0.5 90`."
+                f"{decimal(disk.free)} is free.{old} {file.REMEDY_FOR_ROOM} Or {smaller}."
             )
 
+    def _page_size(self) -> int:
+        wanted = _KEPT_IMAGES_A_PAGE * round(self._mean_image_size) if self._settings.lossless else 0
+        return min(max(layout.DEFAULT_PAGE_SIZE, 1 << wanted.bit_length()), layout.MAX_PAGE_SIZE)
+
     def _expected_size(self) -> int:
-        settings, sizes = self._settings, []
+        first_page = 0 if self._settings.lossless else layout.DEFAULT_PAGE_SIZE
+        return first_page + round(len(self.positions) * (self._mean_image_size + _TABLE_BYTES_A_SAMPLE))
+
+    @cached_property
+    def _mean_image_size(self) -> float:
+        settings, share, sizes = self._settings, self._settings.compress_probability, []
         for index, content in self._probes:
             with contextlib.suppress(SampleError, ValueError), collecting():  # The run itself will report it.
-                pixels = shrink(
-                    np.ascontiguousarray(self._samples.pixels(index, read(content))), settings.max_resolution
-                )
-                sizes.append((len(encode_jpeg(pixels, settings.jpeg_quality)), pixels.nbytes))
-        jpeg, raw = np.mean(sizes, axis=0) if sizes else (0, 0)
-        each = settings.compress_probability * jpeg + (1 - settings.compress_probability) * raw
-        return layout.DEFAULT_PAGE_SIZE + round(len(self.positions) * (each + _TABLE_BYTES_A_SAMPLE))
+                image = self._image(index, read(content))
+                if settings.lossless:
+                    sizes.append(float(len(self._field.serialise(image)[1])))
+                    continue
+                pixels = shrink(np.ascontiguousarray(image), settings.max_resolution, settings.max_short_side)
+                sizes.append(share * len(encode_jpeg(pixels, settings.jpeg_quality)) + (1 - share) * pixels.nbytes)
+        return float(np.mean(sizes)) if sizes else 0.0
 
     def _source_signature(self) -> str:
         """Names, sizes, labels and a few images' bytes. No paths or times, so a copy of the source has the same one."""

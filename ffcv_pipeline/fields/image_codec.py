@@ -57,6 +57,10 @@ def to_rgb(image: Any, rendering: Rendering, upright: bool | None) -> np.ndarray
         pixels, tag = render(decode_pillow(image), rendering), orientation(image.info.get("exif"))
     else:
         pixels, tag = render(_from_array(image), rendering), 1
+    return np.ascontiguousarray(turned_upright(pixels, orientation_to_apply(tag, upright)))
+
+
+def orientation_to_apply(tag: int, upright: bool | None) -> int:
     if tag != 1:
         if upright is None:
             raise ValueError(
@@ -64,7 +68,7 @@ def to_rgb(image: Any, rendering: Rendering, upright: bool | None) -> np.ndarray
                 "if they were made as a viewer shows it, or upright=False if as it is stored"
             )
         remark_on_turn(upright)
-    return np.ascontiguousarray(turned_upright(pixels, tag) if upright else pixels)
+    return tag if upright else 1
 
 
 def _from_array(image: Any) -> Decoded:
@@ -87,11 +91,13 @@ def read_image(row: Any, data: np.ndarray) -> np.ndarray:
     height, width = int(row["height"]), int(row["width"])
     if row["mode"] == MODE_RAW:
         return data.reshape(height, width, 3)
-    encoded = data.tobytes()
+    encoded, tag = data.tobytes(), int(row["orientation"]) if "orientation" in row.dtype.names else 1
+    if tag > 4:  # The row of a turned photo has its upright size.
+        height, width = width, height
     header = jpeg_header.parse(encoded)  # First, so that a false size takes no memory.
     if header is None or (header.height, header.width) != (height, width):
         raise ValueError(f"it is not a JPEG of {width} x {height} pixels")
     pixels = decode_rgb(data) if jpeg_header.END_OF_IMAGE in encoded else None
     if pixels is None:
         raise ValueError("its JPEG is damaged")
-    return pixels
+    return np.ascontiguousarray(turned_upright(pixels, tag))

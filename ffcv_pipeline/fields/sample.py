@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from .base import BuiltinField
+from .lossless import KeptJpeg
 from .tied import Size, TiedField
 
 # The writer sets this to (seed, position of the sample). `Field.encode` has no argument that could carry it.
@@ -39,16 +40,21 @@ def serialise_sample(
     """
     encoded: dict[int, tuple[Any, np.ndarray | None]] = {}
     originals: dict[int, Size] = {}
+    kept = set()
     try:
         for number, field in fields.items():
             if number not in ties:
                 value = values[number]
                 if number in ties.values():
-                    value = cast(Any, field).to_rgb(value)  # It is an RGBImageField.
+                    value = cast(Any, field).prepare(value)  # It is an RGBImageField.
                     originals[number] = value.shape[:2]
+                    if isinstance(value, KeptJpeg):
+                        kept.add(number)
                 encoded[number] = field.serialise(value)
         for number, image in ties.items():
             field, (_, width, height, _) = fields[number], encoded[image][0]
+            if image in kept:  # Its metadata has the size before any turn.
+                height, width = originals[image]
             assert isinstance(field, TiedField)
             encoded[number] = field.serialise_with(values[number], originals[image], (height, width))
     except (TypeError, ValueError, OverflowError, OSError) as error:  # Pillow decodes late, and raises OSError.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from .layout import TypeId
+from .layout import TypeId, is_lossless
 
 VERSION = 3  # The newest. A file has the oldest version that describes it, so that older releases can read it.
 MAGIC = b"FFCVPIPE"
@@ -118,8 +118,11 @@ def _is_valid(shard: Shard) -> bool:
     return list(map(type, shard)) == [int, int, str] and 0 <= shard.index < shard.count
 
 
-def version_for(type_ids: Iterable[int], description: Description) -> int:
-    """Shards came with version 2."""
+def version_for(descriptors: np.ndarray, description: Description) -> int:
+    """Shards came with version 2, and lossless images with version 3."""
+    if any(map(is_lossless, descriptors)):
+        return 3
+    type_ids = descriptors["type_id"].tolist()
     return max(2 if description.shard else 1, *(_VERSION_OF_TYPE.get(type_id, 1) for type_id in type_ids))
 
 

@@ -51,6 +51,7 @@ KEYPOINTS_ARGUMENTS = np.dtype(
 )
 INSTANCES_ARGUMENTS = np.dtype([_TIE, ("boxes", f"S{NAME_LENGTH}")])
 
+LOSSLESS = b"lossless"  # The arguments of an image field that keeps JPEGs as they were given. Any other has zeros.
 MODE_JPEG = 0
 MODE_RAW = 1
 MODE_OTHER = 2  # Never stored. An image file that is loaded in place, and that only the image libraries decode.
@@ -96,6 +97,16 @@ def row_type(field_types: Iterable[np.dtype]) -> np.dtype:
 
 def round_up(offset: int, page_size: int) -> int:
     return -(-offset // page_size) * page_size
+
+
+def is_lossless(descriptor: np.void) -> bool:
+    is_image = descriptor["type_id"] in (TypeId.RGB_IMAGE, TypeId.CUSTOM)
+    return is_image and descriptor["arguments"].tobytes().rstrip(b"\0") == LOSSLESS
+
+
+def pages_start(metadata_end: int, page_size: int, descriptors: np.ndarray) -> int:
+    """A lossless file shares its first page with the metadata, so that even a small one is near its source's size."""
+    return metadata_end if any(map(is_lossless, descriptors)) else round_up(metadata_end, page_size)
 
 
 def row_length(column: np.ndarray, coordinates: int) -> int:

@@ -16,13 +16,23 @@ _MCUS_BETWEEN_RESTARTS = 1  # What lets the loader decode only the blocks under 
 _DECODE_AS_RGB = getattr(cv2, "IMREAD_COLOR_RGB", None)  # since OpenCV 4.11
 
 
-def shrink(pixels: np.ndarray, max_resolution: int | None) -> np.ndarray:
-    height, width = pixels.shape[:2]
-    if max_resolution is None or max(height, width) <= max_resolution:
-        return pixels
-    ratio = max_resolution / max(height, width)  # In floating point, so that sizes agree with FFCV's to the pixel.
-    size = max(int(width * ratio), 1), max(int(height * ratio), 1)
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+def shrunk_size(
+    size: tuple[int, int], max_resolution: int | None, max_short_side: int | None = None
+) -> tuple[int, int]:
+    """The height and width at which neither the longer nor the shorter side is over its limit."""
+    if max_short_side is not None and min(size) > max_short_side:
+        height, width = (int(side * max_short_side // min(size)) for side in size)
+        if max_resolution is None or max(height, width) <= max_resolution:
+            return height, width
+    if max_resolution is None or max(size) <= max_resolution:
+        return size
+    ratio = max_resolution / max(size)  # In floating point, so that sizes agree with FFCV's to the pixel.
+    return max(int(size[0] * ratio), 1), max(int(size[1] * ratio), 1)
+
+
+def shrink(pixels: np.ndarray, max_resolution: int | None, max_short_side: int | None = None) -> np.ndarray:
+    size = shrunk_size((pixels.shape[0], pixels.shape[1]), max_resolution, max_short_side)
+    return pixels if size == pixels.shape[:2] else cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_AREA)
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int) -> np.ndarray:

@@ -93,10 +93,13 @@ def summarise(names: Names, **options: Any) -> dict[str, Any]:
 def describe_field(field: Field, column: np.ndarray, files: FileSet) -> dict[str, Any]:
     if isinstance(field, RGBImageField):
         jpegs = np.flatnonzero(column["mode"] == layout.MODE_JPEG)
+        is_lossless = "orientation" in (column.dtype.names or ())
+        has_markers = _has_restart_markers(files, column, int(jpegs[0])) if len(jpegs) and not is_lossless else None
         return {
+            **({"lossless": True} if is_lossless else {}),
             "jpeg": len(jpegs),
             "raw": len(column) - len(jpegs),
-            "restart_markers": _has_restart_markers(files, column, int(jpegs[0])) if len(jpegs) else None,
+            "restart_markers": has_markers,
             **{side: [int(column[side].min()), int(column[side].max())] for side in ("width", "height")},
         }
     if isinstance(field, NDArrayField):

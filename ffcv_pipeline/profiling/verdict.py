@@ -127,7 +127,7 @@ def _about_stage(report: Report, stage: StageTime) -> Iterator[str]:
         yield f"Drop {stage.name}, or do it on the GPU after ToDevice."
     elif report.dataset.restart_markers is False:
         yield (
-            "The JPEGs have no restart markers, so blocks outside the crop are decoded too, and only by the CPU. "
+            "The JPEGs have no restart markers, so each is scanned before its crop is decoded, and only by the CPU. "
             "Write the file again with ffcv-pipeline."
         )
     elif packs:

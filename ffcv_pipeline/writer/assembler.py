@@ -37,7 +37,8 @@ class Assembler:
     def __init__(self, file: PartialFile, schema: Schema, page_size: int, capacity: int) -> None:
         self._file, self._schema, self._page_size, self._capacity = file, schema, page_size, capacity
         self._metadata_end = layout.metadata_start(len(schema.fields))
-        self._cursor = layout.round_up(self._metadata_end + capacity * schema.row_type.itemsize, page_size)
+        rows_end = self._metadata_end + capacity * schema.row_type.itemsize
+        self._cursor = layout.pages_start(rows_end, page_size, schema.descriptors)
         self._metadata_checksum = extension.Checksummer()
         self._allocations = bytearray()
         self._checksums = bytearray()
@@ -97,7 +98,7 @@ class Assembler:
             end = self._file.write(end, part)
         head = self._head(self.count, table_start=end + extension.TRAILER.itemsize)
         trailer = extension.pack_trailer(
-            extension.version_for(self._schema.descriptors["type_id"].tolist(), description),
+            extension.version_for(self._schema.descriptors, description),
             num_values=len(self._allocations) // layout.ALLOCATION.itemsize,
             row_size=self._schema.row_type.itemsize,
             num_names=len(self._name_ends),

@@ -229,6 +229,8 @@ def _pickle_one(number: int, sample: Any, schema: Schema) -> _Pickled:
 
 def _settings(field: RGBImageField) -> dict[str, Any]:
     settings = {name: getattr(field, name) for name in _IMAGE_SETTINGS} | {"compress_probability": field.proportion}
+    if field.max_short_side is not None:
+        settings["max_short_side"] = field.max_short_side
     return {name: np.asarray(value).item() for name, value in settings.items()}
 
 

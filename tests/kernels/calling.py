@@ -14,6 +14,18 @@ from ffcv_pipeline.kernels.sample import CACHE_SIZE, STEP, WORKSPACE
 SAMPLINGS = ("444", "422", "440", "420", "grey")
 
 
+def textured(height, width):
+    """Coloured, with detail that grows from the top down, and never so bright or dark that it clips."""
+    random = np.random.default_rng(height)
+    smooth = cv2.resize(random.uniform(70, 185, (9, 12, 3)), (width, height), interpolation=cv2.INTER_LINEAR)
+    return (smooth + random.uniform(-40, 40, smooth.shape) * np.linspace(0, 1, height)[:, None, None]).astype(np.uint8)
+
+
+def saved(image, *arguments, **options):
+    image.save(file := io.BytesIO(), *arguments, **options)
+    return file.getvalue()
+
+
 def jpeg_of(image, sampling="420", quality=90, restart=0, optimise=False):
     options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_RST_INTERVAL, restart]
     options += [cv2.IMWRITE_JPEG_OPTIMIZE, int(optimise)]

@@ -12,16 +12,19 @@ from ffcv_pipeline.kernels.decode import MAX_STRIP_BYTES
 from ffcv_pipeline.kernels.jpeg.indexing import make_index
 from ffcv_pipeline.kernels.jpeg.sizes import read_sizes
 from ffcv_pipeline.kernels.sample import DAMAGED, DONE, UNSUPPORTED
-from tests.kernels.calling import SAMPLINGS, Decoder, jpeg_of, random_crop, with_index, with_orientation, with_segment
+from tests.kernels.calling import (
+    SAMPLINGS,
+    Decoder,
+    jpeg_of,
+    random_crop,
+    saved,
+    textured,
+    with_index,
+    with_orientation,
+    with_segment,
+)
 
 SIZE = (203, 277)
-
-
-def textured(height, width):
-    """Coloured, with detail that grows from the top down, and never so bright or dark that it clips."""
-    random = np.random.default_rng(height)
-    smooth = cv2.resize(random.uniform(70, 185, (9, 12, 3)), (width, height), interpolation=cv2.INTER_LINEAR)
-    return (smooth + random.uniform(-40, 40, smooth.shape) * np.linspace(0, 1, height)[:, None, None]).astype(np.uint8)
 
 
 IMAGE = textured(*SIZE)
@@ -37,11 +40,6 @@ def by_pillow(jpeg, crop, shape):
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg))).convert("RGB" if shape[2] == 3 else "L")
     resized = image.crop((left, top, left + width, top + height)).resize(shape[1::-1], Image.BILINEAR)
     return np.asarray(resized).reshape(shape)
-
-
-def saved(image, *arguments, **options):
-    image.save(file := io.BytesIO(), *arguments, **options)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)

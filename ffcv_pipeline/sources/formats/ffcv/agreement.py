@@ -6,6 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ....errors import DatasetError
+from ....format.layout import TypeId
 from .tables import Tables
 
 _NUMBERS_SHOWN = 10
@@ -57,7 +58,8 @@ def check_agreement(files: list[Tables]) -> None:
         if (file.field_names, file.type_ids) != (first.field_names, first.type_ids):
             raise _disagreement(first, file, f"the first has the fields {_fields(first)}, the second {_fields(file)}")
         for name, ours, theirs in zip(first.field_names, first.descriptors, file.descriptors, strict=True):
-            if not np.array_equal(ours["arguments"], theirs["arguments"]):
+            # An image field's arguments only say whether it is lossless, which may differ from file to file.
+            if ours["type_id"] != TypeId.RGB_IMAGE and not np.array_equal(ours["arguments"], theirs["arguments"]):
                 problem = f"their fields {name!r} have different arguments, such as the shape or the element type"
                 raise _disagreement(first, file, problem)
     named = [(file, file.description.class_names) for file in files if file.description.class_names is not None]

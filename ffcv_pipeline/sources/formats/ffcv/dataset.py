@@ -10,6 +10,7 @@ import numpy as np
 from ....errors import DatasetError
 from ....fields import Field
 from ....fields.base import BuiltinField
+from ....fields.lossless import upright_metadata
 from ....fields.sample import Agreement
 from ....fields.tied import TiedField
 from ....fields.type_ids import FIELD_CLASSES, inherits
@@ -43,6 +44,7 @@ class FfcvDataset(Dataset):
         if files.cache:
             files.cache.save_tables()
         self.metadata, self.columns = self._join(list(self._stored.values()))
+        self._turn_lossless_images()
         self._check_annotations()
         self.image_ids, self.category_ids = files.description.image_ids, files.description.category_ids
 
@@ -114,7 +116,7 @@ class FfcvDataset(Dataset):
         """The batch of these samples, whose bytes are in `block`."""
         allocations, taken = self.storage.allocations, self.metadata.take(ids)  # Much faster than indexing a column.
         rows = {
-            name: taken[member] if column.as_stored is None else column.metadata[ids]
+            name: taken[member] if np.may_share_memory(column.metadata, self.metadata) else column.metadata[ids]
             for member, (name, column) in zip(taken.dtype.names or (), self.columns.items(), strict=True)
         }
         region = Region(*block, allocations.pointers, allocations.sizes)
@@ -173,6 +175,16 @@ class FfcvDataset(Dataset):
             columns[name] = Column(name, field, rows, as_stored=as_stored)
         metadata.flags.writeable = False
         return metadata, columns
+
+    def _turn_lossless_images(self) -> None:
+        """Their columns gain each photo's EXIF orientation, and give its upright size."""
+        files = self.storage
+        for number, (name, column) in enumerate(self.columns.items()):
+            is_lossless = [layout.is_lossless(part.descriptors[number]) for part in files.parts]
+            if any(is_lossless) and column.metadata.dtype == layout.IMAGE_METADATA and column.as_stored is None:
+                sizes = files.allocations.owned_sizes(column.metadata["data_ptr"])
+                rows = upright_metadata(column.metadata, sizes, np.repeat(is_lossless, files.counts))
+                self.columns[name] = Column(name, column.field, rows)
 
     def _check_annotations(self) -> None:
         """Each needs its image, and a mask that image's size."""

@@ -73,7 +73,7 @@ class Tables(File):
         self.field_names = self._field_names()
         self.type_ids = self._type_ids()
         pages_end = self.extension.start if self.extension else self._table_start
-        self.pages = range(layout.round_up(self._metadata_start, self.page_size), pages_end)
+        self.pages = range(layout.pages_start(self._metadata_start, self.page_size, self.descriptors), pages_end)
         self.allocations = allocations.Allocations(self._read_allocations(), self.num_samples)
         self.checksums = self.extension.read_checksums() if self.extension else None
         self.has_checksums = self.checksums is not None
