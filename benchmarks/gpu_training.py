@@ -11,7 +11,8 @@ import torch
 
 from ffcv_pipeline.training.config import Config
 from ffcv_pipeline.training.config.files import load_config
-from ffcv_pipeline.training.data import build_train_loader, inspect_datasets
+from ffcv_pipeline.training.data import build_train_loader
+from ffcv_pipeline.training.datasets import inspect_datasets
 from ffcv_pipeline.training.distributed.ranks import Ranks
 from ffcv_pipeline.training.distributed.stopping import StopRequest
 from ffcv_pipeline.training.loop import train_epoch
@@ -90,12 +91,13 @@ def time_trainer(config: Config, ranks: Ranks, steps: int) -> Figures:
 
 def time_ffcv_step(config: Config, ranks: Ranks, steps: int) -> Figures:
     """Eager layers, autocast, GradScaler and torch's default SGD."""
-    device, size, classes = ranks.device, config.training.batch_size, inspect_datasets(config).num_classes
-    model = build_model(config.model.arch, classes)
+    device, size, datasets = ranks.device, config.training.batch_size, inspect_datasets(config)
+    model = build_model(config.model.arch, datasets.num_classes)
     add_blurpool(model)
     model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), config.lr.lr, 0.9, weight_decay=config.training.weight_decay)
-    scaler, loader = torch.amp.GradScaler(device.type), build_train_loader(config, ranks, torch.float16, size, classes)
+    scaler = torch.amp.GradScaler(device.type)
+    loader = build_train_loader(config, datasets, ranks, torch.float16, size)
 
     def train(steps: int) -> None:
         with closing(batch for _ in itertools.count() for batch in loader) as batches:

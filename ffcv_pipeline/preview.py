@@ -16,16 +16,14 @@ from .format.masks import batch_type
 from .imaging import drawing
 from .loader import Loader, OrderOption
 from .reader import Reader
-from .storage.names import Names
 from .transforms import RandomHorizontalFlip
 
 _GAP = 4
 _LONGEST_CAPTION = 200
 
 
-def draw_grid(path: Names, count: int, resolution: int, seed: int) -> Image.Image:
-    """From the file's first image field, with its annotations, captioned by its first integer field."""
-    reader = Reader(path)
+def draw_grid(reader: Reader, indices: np.ndarray | None, count: int, resolution: int, seed: int) -> Image.Image:
+    """From the first image field, with its annotations, captioned by its first integer field."""
     images = [name for name, field in reader.handlers.items() if isinstance(field, RGBImageField)]
     labels = [name for name, field in reader.handlers.items() if isinstance(field, IntField)]
     if not images:
@@ -36,11 +34,11 @@ def draw_grid(path: Names, count: int, resolution: int, seed: int) -> Image.Imag
     pipelines: dict[str, Any] = dict.fromkeys(reader.field_names)
     pipelines |= {name: [field.get_decoder_class()()] for name, field in tied.items()}
     pipelines[images[0]] = [RandomResizedCropRGBImageDecoder((resolution, resolution)), RandomHorizontalFlip()]
-    count = min(count, len(reader))
+    count = min(count, len(reader if indices is None else indices))
     arguments: dict[str, Any] = {"order": OrderOption.RANDOM, "seed": seed, "batches_ahead": 0, "with_indices": True}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*random order")  # That is about whole epochs, and this takes one batch.
-        *outputs, ids = next(iter(Loader(reader, count, pipelines=pipelines, **arguments)))
+        *outputs, ids = next(iter(Loader(reader, count, indices=indices, pipelines=pipelines, **arguments)))
     batch = dict(zip((name for name in reader.field_names if pipelines[name]), outputs, strict=True))
 
     columns = min(math.ceil(math.sqrt(2 * count)), count)
@@ -77,9 +75,11 @@ def _annotated(pixels: np.ndarray, annotations: list[tuple[Column, np.ndarray]])
 
 
 def _untitled(reader: Reader, sample: int) -> tuple[str, str]:
-    """Without a label, a sample's text serves, or else its number."""
+    """Without a label, a sample's text serves, or else its file's name or its number."""
     texts = [column for column in reader.columns.values() if isinstance(column.field, TextField)]
     text = reader[sample][reader.field_names.index(texts[0].name)] if texts else ""
+    if not text and (name := reader.dataset.names[sample]) != str(sample):
+        text = name.rpartition("/")[2]
     return (" ".join(text[:_LONGEST_CAPTION].split()), "") if text else ("sample", f" {sample}")
 
 

@@ -16,7 +16,10 @@ def command(
     source: Annotated[
         str, typer.Argument(metavar="RUN_FOLDER_OR_WEIGHTS", help="The folder of a training run, or a file of weights.")
     ],
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="The dataset: files, a glob or a URL.")],
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="DATASET...", help="A folder of images or converted files: paths, a glob or a URL."),
+    ],
     best: Annotated[
         bool, typer.Option("--best", help="Score the run's best weights instead of its final ones.")
     ] = False,
@@ -25,8 +28,15 @@ def command(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON, with the log's keys.")] = False,
     predictions: Annotated[Path | None, typer.Option(help="Also write each image's prediction to this .csv.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Of a source with splits. By default val.")] = None,
+    val_fraction: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Score only what this data.val_fraction holds out.")
+    ] = None,
+    no_labels: Annotated[bool, typer.Option("--no-labels", help="Ignore any labels, and write predictions.")] = False,
 ) -> None:
     """Score a run's weights on a dataset, overall and for each class, as the run itself validated.
+
+    For images without labels, it writes predictions.csv.
 
     Any key of `train` can be set as --section.key=value, such as --validation.resolution=288 or --dist.world_size=8.
     """
@@ -34,10 +44,12 @@ def command(
         names, settings = _split([source, *files])
         if len(names) < 2:
             raise ConfigError("Name a run folder or a file of weights, and then the dataset to score it on.")
+        keys = {"data.val_split": split, "data.val_fraction": val_fraction}
+        settings += [f"--{key}={value}" for key, value in keys.items() if value is not None]
         from ..training.evaluate.command import evaluate, evaluation_config
 
         config = evaluation_config(names[0], names[1:], settings, arch, best)
-        status = evaluate(config, sys.argv[1:], as_json=as_json, csv_path=predictions)
+        status = evaluate(config, sys.argv[1:], as_json=as_json, csv_path=predictions, no_labels=no_labels)
     sys.exit(status)
 
 

@@ -2,27 +2,23 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from .common import Dataset, as_given, counted, say
+from .common import Dataset, Format, Images, NoLabels, Split, ValFraction, as_given, counted, say
 
 _SKIPPED_SHOWN = 10
-_SOURCE = "Images in place"
 
 
 def command(
     file: Dataset,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
-    split: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_SOURCE, help="As for write.")] = None,
-    val_fraction: Annotated[
-        float | None, typer.Option(metavar="SHARE", rich_help_panel=_SOURCE, help="As for write.")
-    ] = None,
-    format: Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_SOURCE, help="As for write.")] = None,
-    images: Annotated[Path | None, typer.Option(metavar="DIR", rich_help_panel=_SOURCE, help="As for write.")] = None,
-    no_labels: Annotated[bool, typer.Option("--no-labels", rich_help_panel=_SOURCE, help="As for write.")] = False,
+    split: Split = None,
+    val_fraction: ValFraction = None,
+    format: Format = None,
+    images: Images = None,
+    no_labels: NoLabels = False,
 ) -> None:
     """Describe a dataset, or images as they would be loaded in place."""
     from ..inspection.summary import summarise

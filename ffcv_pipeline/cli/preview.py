@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import Dataset, as_given, check_picture_path, say
+from .common import Dataset, Format, Images, NoLabels, Split, ValFraction, as_given, check_picture_path, say
 
 
 def command(
@@ -14,10 +14,17 @@ def command(
     count: Annotated[int, typer.Option(min=1, max=1024, help="How many samples.")] = 32,
     resolution: Annotated[int, typer.Option(min=16, max=1024, help="Side of each crop.")] = 160,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the samples and their crops.")] = 0,
+    split: Split = None,
+    val_fraction: ValFraction = None,
+    format: Format = None,
+    images: Images = None,
+    no_labels: NoLabels = False,
 ) -> None:
     """Draw samples as training sees them, cropped and flipped, with their class names."""
     from ..preview import draw_grid
+    from ..training.splits import open_split
 
     check_picture_path(output)
-    draw_grid(as_given(file), count, resolution, seed).save(output)
+    opened = open_split(as_given(file), "train", split, val_fraction, format=format, images=images, no_labels=no_labels)
+    draw_grid(*opened, count, resolution, seed).save(output)
     say(f"Wrote {output}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .common import Dataset, as_given, check_picture_path
+from .common import Dataset, Format, Images, NoLabels, Split, ValFraction, as_given, check_picture_path
 
 
 class Device(StrEnum):
@@ -28,16 +28,26 @@ def command(
     decode_on: Annotated[
         Device, typer.Option(help="Where the loader decodes JPEGs. The other is timed too.")
     ] = Device.CPU,
+    split: Split = None,
+    val_fraction: ValFraction = None,
+    format: Format = None,
+    images: Images = None,
+    no_labels: NoLabels = False,
 ) -> None:
-    """Find what limits an epoch: storage, decoding, a stage, the transfer or the model."""
+    """Find what limits an epoch: storage, decoding, a stage, the transfer or the model.
+
+    For images in place, it also says what each way of converting them would gain.
+    """
     from ..profiling import profile
     from ..profiling.report import require_plotting, save_plot
     from ..profiling.session import standard_loader
+    from ..training.splits import open_split
 
     if plot:
         check_picture_path(plot)
         require_plotting()
-    loader = standard_loader(as_given(file), resolution, batch_size, workers, decode_on.value)
+    opened = open_split(as_given(file), "train", split, val_fraction, format=format, images=images, no_labels=no_labels)
+    loader = standard_loader(*opened, resolution, batch_size, workers, decode_on.value)
     report = profile(loader, model, seconds=seconds, quiet=as_json)
     if as_json:
         print(json.dumps(report.as_dict(), indent=2))

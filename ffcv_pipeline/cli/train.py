@@ -28,6 +28,8 @@ def command(
 
     Any key can be set as --section.key=value, and --dry-run lists them all. For example:
 
+    ffcv-pipeline train --config-file finetune --data.train_dataset=pets --data.val_fraction=0.2
+
     ffcv-pipeline train --config-file rn50_16_epochs --data.train_dataset=train.ffcv --data.val_dataset=val.ffcv
 
     Give the run a --logging.run_name=NAME, and the same command continues it from its last checkpoint.

@@ -46,7 +46,7 @@ class StageTime:
 
 @dataclass
 class Dataset:
-    """How the file is stored and read. The last two are None if no pipeline decodes images."""
+    """How it is stored and read. The last two are None unless a pipeline decodes a converted file's images."""
 
     path: str
     samples_per_epoch: int
@@ -78,6 +78,23 @@ class Decoding:
 
 
 @dataclass
+class Conversion:
+    """A way to convert images that are loaded in place, as tried on a sample of them.
+
+    Attributes:
+        options: Those of `ffcv-pipeline write`.
+        images_per_second, speedup: From memory, cropped and flipped, and that over the same for the images in place.
+        file_bytes, size_ratio: The whole file's estimated size, and that over the source's.
+    """
+
+    options: str
+    images_per_second: float
+    speedup: float
+    file_bytes: int
+    size_ratio: float
+
+
+@dataclass
 class Report:
     """`str()` gives the text that the command prints, and `as_dict()` its JSON.
 
@@ -97,6 +114,7 @@ class Report:
         decoding: The rates with decoding on the CPU and, where that is possible, on the GPU, with the cores that the
             model needs for each.
         gpu_decoding_obstacle: Why a loader that uses a GPU cannot decode there, or None.
+        conversions: For images that are loaded in place, what each way of converting them would gain.
     """
 
     machine: Machine
@@ -117,6 +135,7 @@ class Report:
     advice: list[str] = field(default_factory=list)
     decoding: list[Decoding] = field(default_factory=list)
     gpu_decoding_obstacle: str | None = None
+    conversions: list[Conversion] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, which JSON can express."""
@@ -131,7 +150,7 @@ def _lines(report: Report) -> Iterator[str]:
     cached = "an unknown share" if storage.cached_share is None else f"{storage.cached_share:.0%}"
     yield f"Machine     {machine.cpu}, {machine.usable_cores} usable cores, {machine.vector_bits}-bit vectors"
     yield f"GPU         {machine.gpu or 'none in use'}"
-    yield f"Memory      {decimal(machine.memory_bytes)} for a file of {decimal(storage.file_bytes)}, {cached} cached"
+    yield f"Memory      {decimal(machine.memory_bytes)} for a dataset of {decimal(storage.file_bytes)}, {cached} cached"
     yield (
         f"Storage     {storage.sequential_bytes_per_second / 1e6:,.0f} MB/s sequential, "
         f"{storage.random_bytes_per_second / 1e6:,.0f} MB/s random"
@@ -143,7 +162,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"{stage.microseconds:>11,.1f}  {stage.runs_on:<10}  {stage.output}: {stage.name}"
 
     yield "\n   images/s"
-    yield f"{report.images_per_second:>11,.0f}  the loader, from where the file is now"
+    yield f"{report.images_per_second:>11,.0f}  the loader, from where the dataset is now"
     for count, rate in report.by_workers.items():
         yield f"{rate:>11,.0f}  from memory, {count} worker{'s' * (count > 1)}{' (as set)' * (count == report.workers)}"
     for side, rate in report.by_resolution.items():
@@ -162,6 +181,12 @@ def _lines(report: Report) -> Iterator[str]:
     for name, title in titles.items():
         if name in report.limits:
             yield f"{report.limits[name]:>11,.0f}  {title}"
+
+    if report.conversions:
+        yield "\n   images/s   speed        size           converted with ffcv-pipeline write"
+    for way in report.conversions:
+        size = f"{decimal(way.file_bytes):>10} ({way.size_ratio:.2f} x)"
+        yield f"{way.images_per_second:>11,.0f}  {way.speedup:4.1f} x  {size}  {way.options}"
 
     seconds = report.epoch_seconds
     duration = f"{seconds:.2g} s" if seconds < 60 else timedelta(seconds=round(seconds))

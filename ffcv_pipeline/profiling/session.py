@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numba.core.registry import cpu_target
 
@@ -21,15 +22,16 @@ from ..loader import Loader, OrderOption
 from ..loader.spec import LoaderSpec
 from ..presets import IMAGENET_MEAN, IMAGENET_STD
 from ..reader import Reader
-from ..storage.names import Names
+from ..sources.in_place.dataset import InPlaceDataset
 from ..transforms import NormalizeImage, RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 from . import rates
+from .conversions import try_conversions
 from .rates import model_rate, prepare_model, time_decoding, why_no_gpu_decoding
 from .report import Dataset, Machine, Report
-from .storage import measure_storage
+from .storage import measure_image_files, measure_storage
 from .verdict import conclude
 
-_STEPS = 7
+_STEPS = 8
 
 
 def profile(
@@ -52,7 +54,12 @@ def profile(
     counts = sorted({*_worker_counts(machine.usable_cores), loader.num_workers})
 
     with Progress("Profiling", _STEPS, enabled=not quiet) as progress:
-        storage = measure_storage(spec.dataset.storage, sample_size, 0.15 * seconds)
+        if spec.dataset.storage:
+            storage = measure_storage(spec.dataset.storage, sample_size, 0.15 * seconds)
+        else:
+            assert isinstance(spec.dataset, InPlaceDataset)
+            storage = measure_image_files(spec.dataset.images, 0.15 * seconds)
+            sample_size = storage.bytes_per_sample
         progress.advance()
         whole.of_samples(loader.indices[:1]).first_batch()  # So that no compilation is timed.
         as_it_is = rates.rate(whole, 0.15 * seconds)
@@ -68,12 +75,16 @@ def profile(
         decoding = time_decoding(trial, by_workers, bool(plan.gpus) and obstacle is None, 0.15 * seconds)
         progress.advance()
         model_speed = None if network is None else model_rate(network, trial.first_batch()[0], 0.15 * seconds)
+        progress.advance()
+        conversions = []
+        if isinstance(spec.dataset, InPlaceDataset):
+            conversions = try_conversions(whole, spec.dataset, storage.file_bytes, 0.3 * seconds)
 
     dataset = _describe_dataset(spec, {node.placement.field_name for node in plan.nodes})
     packed_bytes = sum(device.packed_bytes_per_sample or 0 for device in decoding if device.in_use)
     rest = stages, by_workers, by_resolution, rates.transfer_rate(trial, packed_bytes), model_speed
     report = Report(machine, storage, dataset, loader.num_workers, as_it_is, by_workers[loader.num_workers], *rest)
-    report = conclude(replace(report, decoding=decoding, gpu_decoding_obstacle=obstacle))
+    report = conclude(replace(report, decoding=decoding, gpu_decoding_obstacle=obstacle, conversions=conversions))
     if not quiet:
         print(report)
     return report
@@ -85,11 +96,11 @@ def _worker_counts(cores: int) -> Iterator[int]:
 
 
 def _describe_dataset(spec: LoaderSpec, used_fields: set[str]) -> Dataset:
-    reader = spec.dataset
+    reader, is_in_place = spec.dataset, isinstance(spec.dataset, InPlaceDataset)
     images = [
         describe_field(column.field, column.metadata, reader.storage)
         for name, column in reader.columns.items()
-        if name in used_fields and isinstance(column.field, RGBImageField)
+        if name in used_fields and isinstance(column.field, RGBImageField) and reader.storage and not is_in_place
     ]
     return Dataset(
         path=reader.path,
@@ -119,7 +130,12 @@ def cpu_name() -> str:
 
 
 def standard_loader(
-    path: Names, resolution: int, batch_size: int, workers: int | None, decode_on: str = "cpu"
+    reader: Reader,
+    indices: np.ndarray | None,
+    resolution: int,
+    batch_size: int,
+    workers: int | None,
+    decode_on: str = "cpu",
 ) -> Loader:
     """Images go through the trainer's pipeline, and any other field through its default decoder."""
     device = default_device()
@@ -127,7 +143,6 @@ def standard_loader(
         raise ConfigError("--decode-on gpu was asked for, but torch finds no CUDA GPU. Use cpu or auto.")
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     pipelines: dict[str, list[Any]] = {}
-    reader = Reader(path)
     for name, field in reader.handlers.items():
         pipelines[name] = [ToTensor(), ToDevice(device)]
         if isinstance(field, RGBImageField):
@@ -136,4 +151,6 @@ def standard_loader(
             pipelines[name] = [*start, *pipelines[name], *end]
     storage = reader.dataset.storage
     order = OrderOption.QUASI_RANDOM if storage and storage.is_remote else OrderOption.RANDOM
-    return Loader(reader, batch_size, workers or -1, order=order, pipelines=pipelines, decode_on=decode_on)
+    return Loader(
+        reader, batch_size, workers or -1, order=order, indices=indices, pipelines=pipelines, decode_on=decode_on
+    )

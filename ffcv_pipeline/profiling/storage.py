@@ -1,13 +1,15 @@
-"""How fast the file's storage is, measured without disturbing what is cached."""
+"""How fast a dataset's storage is, measured without disturbing what is cached."""
 
 import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 
+from ..sources.in_place.images import ImageList
 from ..storage.files import File, FileSet, LocalFile
 from ..storage.remote.objects import RemoteObject
 from ..storage.remote.requests import REQUEST_SIZE
@@ -44,6 +46,35 @@ def measure_storage(files: FileSet, bytes_per_sample: float, seconds: float) -> 
     return Storage(files.size, bytes_per_sample, cached, sequential, scattered, is_direct)
 
 
+def measure_image_files(images: ImageList, seconds: float) -> Storage:
+    """For local images in place. Their size is estimated from a sample, and the speeds include opening each."""
+    count, random, sizes = len(images.names), np.random.default_rng(0), {}
+    for extent in map(images.locate, random.choice(count, min(count, _PROBES), replace=False).tolist()):
+        with suppress(OSError):  # The loader reports or skips an image that is gone.
+            sizes[extent] = extent.size or os.path.getsize(extent.path)
+    mean = float(np.mean(list(sizes.values()) or 0))
+    cached = _share_in_cache([(extent.path, extent.offset + size // 2) for extent, size in sizes.items()])
+    is_direct = []
+
+    def read(buffer: mmap.mmap, sample_id: int) -> int:
+        extent, total = images.locate(sample_id), 0
+        with suppress(OSError):
+            descriptor, direct = _open_uncached(extent.path)
+            is_direct.append(direct)
+            try:
+                size = extent.size or os.fstat(descriptor).st_size
+                part = memoryview(buffer)[: (size // _BLOCK + 1) * _BLOCK]
+                total = min(os.preadv(descriptor, [part], extent.offset // _BLOCK * _BLOCK), size)
+            finally:
+                os.close(descriptor)
+        return total
+
+    start, most = random.integers(count), min(count, 1 << 18)
+    in_order, at_random = (start + np.arange(most)) % count, random.integers(count, size=most)
+    speeds = (_speed(read, ids, _SEQUENTIAL_READ, _RANDOM_THREADS, seconds / 2) for ids in (in_order, at_random))
+    return Storage(round(mean * count), mean, cached, next(speeds), next(speeds), all(is_direct))
+
+
 def _remote_speeds(file: File, bytes_per_sample: float, seconds: float) -> tuple[float, float]:
     def fetch(buffer: mmap.mmap, offset: int) -> int:
         assert isinstance(file.origin, RemoteObject)
@@ -57,25 +88,32 @@ def _remote_speeds(file: File, bytes_per_sample: float, seconds: float) -> tuple
 
 
 def _cached_share(files: FileSet) -> float | None:
-    """By reads that refuse to wait. (mincore calls everything resident in a file that the user cannot write.)"""
-    if not hasattr(os, "RWF_NOWAIT"):
-        return None
     starts, ends = files.extents
     pointers = starts[ends > starts]
     addresses = pointers[:: max(len(pointers) // _PROBES, 1)].tolist() or [int(files.bases[0])]
-    missing = 0
+    places = []
     for address, number in zip(addresses, np.searchsorted(files.bases, addresses, "right") - 1, strict=True):
         origin = files.parts[number].origin
         assert isinstance(origin, LocalFile)
-        with open(origin.absolute_path, "rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-            try:
-                os.preadv(file.fileno(), [bytearray(1)], address - int(files.bases[number]) + _BLOCK, os.RWF_NOWAIT)
-            except BlockingIOError:
-                missing += 1
-            except OSError:
-                return None
-    return 1 - missing / len(addresses)
+        places.append((origin.absolute_path, address - int(files.bases[number]) + _BLOCK))
+    return _share_in_cache(places)
+
+
+def _share_in_cache(places: list[tuple[str, int]]) -> float | None:
+    """By reads that refuse to wait. (mincore calls everything resident in a file that the user cannot write.)"""
+    if not (hasattr(os, "RWF_NOWAIT") and places):
+        return None
+    missing = 0
+    for path, offset in places:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+                os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT)
+        except BlockingIOError:
+            missing += 1
+        except OSError:
+            return None
+    return 1 - missing / len(places)
 
 
 def _open_uncached(path: str) -> tuple[int, bool]:

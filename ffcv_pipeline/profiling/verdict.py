@@ -39,10 +39,14 @@ def conclude(report: Report) -> Report:
     else:
         subject = "Decoding" if stage.is_decoder else f"The stage {stage.name} of {stage.output!r}"
         advice = list(_about_stage(report, stage))
+    if report.conversions and bottleneck in ("storage", "decoding"):
+        advice = [*_about_converting(report, bottleneck), *advice]
     if report.model_images_per_second is None:
         advice.append("Give a model (--model resnet50) to see whether it could use more than this.")
     if bottleneck != "storage" and _misses_cache(report) and not _fits(report) and _reads_randomly(report):
-        advice.append("The file does not fit in memory: OrderOption.QUASI_RANDOM with os_cache=False spares storage.")
+        advice.append(
+            "The dataset does not fit in memory: OrderOption.QUASI_RANDOM with os_cache=False spares storage."
+        )
     verdict = f"{subject} is the bottleneck, at {known[bottleneck]:,.0f} images/s."
     seconds = report.dataset.samples_per_epoch / known[bottleneck]
     report = replace(report, decoding=[replace(one, cores_for_model=_cores(report, one)) for one in report.decoding])
@@ -95,13 +99,22 @@ def _about_storage(report: Report) -> Iterator[str]:
     storage, is_remote = report.storage, is_url(report.dataset.path)
     if _fits(report) and not is_remote:
         seconds = report.dataset.samples_per_epoch / report.cached_images_per_second
-        yield f"The file fits in memory, so only the first epoch is this slow. Later ones can load in {seconds:.3g} s."
+        yield f"It fits in memory, so only the first epoch is this slow. Later ones can load in {seconds:.3g} s."
     elif _reads_randomly(report):
         yield "Use quasi-random order (OrderOption.QUASI_RANDOM with os_cache=False, or data.in_memory=0)."
     if report.dataset.raw_share:
         yield "Store every image as a JPEG (write_dataset.sh 500 1 90), about an eighth of its raw size."
-    remedy = "Give the loader a cache_dir on a local SSD" if is_remote else "Copy the file to a local SSD"
+    remedy = "Give the loader a cache_dir on a local SSD" if is_remote else "Copy the dataset to a local SSD"
     yield f"{remedy}. This storage reads {storage.sequential_bytes_per_second / 1e6:,.0f} MB/s."
+
+
+def _about_converting(report: Report, bottleneck: str) -> Iterator[str]:
+    if bottleneck == "storage":
+        way = min(report.conversions, key=lambda way: way.file_bytes)
+        yield f"Convert the images to one file. With {way.options} it has {way.size_ratio:.2f} x their size."
+    elif worthwhile := [way for way in report.conversions if way.speedup >= _WORTH_CHANGING]:
+        ways = ", ".join(f"{way.speedup:.1f} x as fast with {way.options}" for way in worthwhile)
+        yield f"Convert the images with ffcv-pipeline write. They then load {ways}."
 
 
 def _about_stage(report: Report, stage: StageTime) -> Iterator[str]:

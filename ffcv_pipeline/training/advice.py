@@ -4,7 +4,7 @@ import math
 
 from .config import Config, is_own_code
 from .config.schedules import warm_up_epochs
-from .data import Datasets
+from .datasets import Datasets
 from .messages import say, warn
 from .model.card import card_beside, differences
 from .model.classes import match_or_none

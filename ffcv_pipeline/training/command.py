@@ -9,7 +9,7 @@ from ..errors import Error
 from . import advice, loop
 from .config import Config, schedules
 from .config.arguments import YamlDumper
-from .data import inspect_datasets
+from .datasets import inspect_datasets
 from .distributed.launch import as_rank, rank_count, ranks_to_start, start_ranks
 from .distributed.stopping import Stopped, handlers_restored
 from .messages import say, warn

@@ -46,7 +46,7 @@ def _run(session: Session, stop: StopRequest) -> None:
     config, state = session.config, session.state
     try:
         validates_first = config.has_starting_weights or config.training.eval_only
-        if validates_first and config.data.val_dataset and not (state.log or session.steps_done):
+        if validates_first and config.validation_dataset and not (state.log or session.steps_done):
             _validate_start(session, stop)
         while not _finished(session):
             train_epoch(session, stop)

@@ -13,7 +13,8 @@ from ..errors import ConfigError
 from ..presets import ImageNetLoader
 from . import advice
 from .config import Config, is_torchvision
-from .data import build_train_loader, build_val_loader, inspect_datasets, with_classes_of_weights
+from .data import build_train_loader, build_val_loader
+from .datasets import inspect_datasets, with_classes_of_weights
 from .distributed.ranks import Ranks
 from .messages import say
 from .model.architectures import build_model
@@ -48,8 +49,8 @@ class Session:
         if exists:
             cleanup.enter_context(folder.locked(self.folder))
         checkpoint = ranks.broadcast(self._find_checkpoint() if exists else None)
-        if not checkpoint and len(self.datasets.readers) == 2 and not config.data.allow_overlap:
-            check_overlap(*self.datasets.readers.values())
+        if not checkpoint and len(self.datasets.splits) == 2 and not config.data.allow_overlap:
+            check_overlap(*(split.reader for split in self.datasets.splits.values()))
         if checkpoint:  # The starting weights may be gone by now.
             self.datasets = replace(self.datasets, **checkpoint.get("head", {}).get("classes", {}))
         elif not config.training.eval_only:
@@ -63,7 +64,9 @@ class Session:
         model = self._make_model(checkpoint, model)
         head = Head(self.has_new_head, self.datasets.outputs)
         self.learner = Learner(model, config, ranks, self.global_batch_size, head)
-        self.val_loader = build_val_loader(config, ranks, self.learner.dtype) if config.data.val_dataset else None
+        self.val_loader = None
+        if config.validation_dataset:
+            self.val_loader = build_val_loader(config, self.datasets, ranks, self.learner.dtype)
         self.state = RunState.from_dict(checkpoint["state"]) if checkpoint else RunState()
         if checkpoint:
             self.learner.load_state_dict(checkpoint)
@@ -83,9 +86,7 @@ class Session:
 
     @cached_property
     def train_loader(self) -> ImageNetLoader:
-        return build_train_loader(
-            self.config, self.ranks, self.learner.dtype, self.global_batch_size, self.datasets.num_classes
-        )
+        return build_train_loader(self.config, self.datasets, self.ranks, self.learner.dtype, self.global_batch_size)
 
     @property
     def steps_done(self) -> int:
@@ -185,5 +186,7 @@ class Session:
             say(self.learner.method.describe())
         if self.val_loader is None:
             say("data.val_dataset is not set, so nothing is validated.")
+        elif config.data.val_fraction and not config.training.eval_only:
+            say(f"Training on {self.datasets.train_samples:,} images, and holding out {self.datasets.val_samples:,}.")
         if resumed:
             say(f"Resuming at epoch {self.state.epoch}, step {self.state.step}")

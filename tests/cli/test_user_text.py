@@ -11,6 +11,7 @@ from ffcv_pipeline import DatasetWriter, cli
 from ffcv_pipeline.fields import IntField, RGBImageField
 from ffcv_pipeline.preview import draw_grid
 from ffcv_pipeline.profiling.report import save_plot
+from ffcv_pipeline.reader import Reader
 from tests.sources.layouts import image_bytes, put
 
 NAME = "b\x1b[2K\x9b\r\u202e猫"
@@ -59,7 +60,7 @@ def test_previews_tell_classes_apart_in_any_script(tmp_path):
     for name in [*names, "cafe\u0301"]:
         writer = DatasetWriter(tmp_path / "a", {"image": RGBImageField(), "label": IntField()}, class_names=[name])
         writer.from_indexed_dataset([(np.zeros((8, 8, 3), np.uint8), 0)])
-        captions.add(draw_grid(tmp_path / "a", 1, 160, 0).tobytes())
+        captions.add(draw_grid(Reader(tmp_path / "a"), None, 1, 160, 0).tobytes())
     assert len(captions) == len(names)
 
 

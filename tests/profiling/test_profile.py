@@ -17,6 +17,7 @@ from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.profiling import rates
 from ffcv_pipeline.profiling.rates import model_rate
+from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.transforms import RandomResizedCrop
 from tests.loader.making import augmenting, samples
 from tests.support.operations import Calls
@@ -112,3 +113,20 @@ def test_the_command_without_images_and_with_a_wrong_model(tmp_path):
     assert "is the bottleneck" in cli("profile", path, "--seconds", 0.1).out
     done = cli("profile", path, "--model", "resnet5")
     assert done.status == 1 and "resnet50" in done.err and "Traceback" not in done.err
+
+
+def test_a_folder_gets_the_size_and_speed_of_each_way_to_convert_it(tmp_path):
+    """The sample is the whole folder here, so each size is that of the images in the file that `write` makes."""
+    for number in range(8):
+        (tmp_path / "pets" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture(number, 300, 600)).save(tmp_path / "pets" / "ab"[number % 2] / f"{number}.jpg")
+    options = "--resolution=16", "--batch-size=4", "--seconds=0.1"
+    report = json.loads(cli("profile", tmp_path / "pets", *options, "--json").out)
+    assert report["storage"]["file_bytes"] == sum(path.stat().st_size for path in tmp_path.rglob("*.jpg"))
+    assert len(report["conversions"]) == 3 and report["storage"]["random_bytes_per_second"] > 0
+    for way in report["conversions"]:
+        assert cli("write", tmp_path / "pets", tmp_path / "f.ffcv", *way["options"].split(), "--workers=1").status == 0
+        assert way["file_bytes"] == pytest.approx(Reader(tmp_path / "f.ffcv").alloc_table["size"].sum(), rel=0.05)
+        assert way["speedup"] > 0
+    held_out = cli("profile", tmp_path / "pets", *options, "--val-fraction=0.25")
+    assert "An epoch of 6 samples" in held_out.out and "--lossless" in held_out.out

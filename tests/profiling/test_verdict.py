@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ffcv_pipeline.profiling.report import Dataset, Decoding, Machine, Report, StageTime, Storage
+from ffcv_pipeline.profiling.report import Conversion, Dataset, Decoding, Machine, Report, StageTime, Storage
 from ffcv_pipeline.profiling.verdict import conclude
 
 CPU, GPU = Decoding("cpu", True, 8_000, 4_000), Decoding("gpu", False, 70_000, 40_000, 1.0, 34_000)
@@ -80,3 +80,11 @@ def test_storage_is_the_bottleneck():
 def test_the_transfer_is_the_bottleneck():
     assert concluded(transfer_images_per_second=8_000 * 1.05).bottleneck == "transfer"
     assert concluded(transfer_images_per_second=8_000 * 5).bottleneck == "decoding"
+
+
+def test_converting_is_recommended_where_it_helps():
+    ways = [Conversion("--lossless", 8_800, 1.1, 10**9, 1.05), Conversion("--small", 24_000, 3.0, 10**8, 0.3)]
+    assert concluded(conversions=ways).advice[0].endswith("They then load 3.0 x as fast with --small.")
+    assert "Convert" not in str(concluded(conversions=ways, model_images_per_second=20))
+    slow_disk = Storage(10**9, 10**5, 0.0, 1e6, 1e6, True)
+    assert "With --small it has 0.30 x their size" in concluded(conversions=ways, storage=slow_disk).advice[0]

@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 import psutil
 import torch
+from PIL import Image
 
 from ffcv_pipeline.cli import main
 from ffcv_pipeline.fields import IntField, RGBImageField
@@ -44,15 +45,25 @@ SETTINGS = {
 }
 
 
+def _tinted(count: int, seed: int, classes: int) -> Iterator[np.ndarray]:
+    """Noisy images whose tint tells their class. Their left side is darker, so that a flip matters."""
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        pixels = random.integers(0, 100, (40, 48, 3)) + 70 * _COLOURS[index % classes] + np.arange(48)[:, None]
+        yield pixels.astype(np.uint8)
+
+
+def write_colour_folder(folder: Path, count: int, seed: int, classes: list[str] = CLASSES, suffix: str = "jpg") -> Path:
+    for index, pixels in enumerate(_tinted(count, seed, len(classes))):
+        (folder / classes[index % len(classes)]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / classes[index % len(classes)] / f"{index}.{suffix}")
+    return folder
+
+
 def write_colours(
     path: Path, count: int, seed: int, class_names: list[str] | None = CLASSES, offset: int = 0, rotate: int = 0
 ) -> Path:
-    """Noisy images whose tint tells their class. Their left side is darker, so that a flip matters."""
-    random = np.random.default_rng(seed)
-    samples = []
-    for index in range(count):
-        pixels = random.integers(0, 100, (40, 48, 3)) + 70 * _COLOURS[index % 6] + np.arange(48)[:, None]
-        samples.append((pixels.astype(np.uint8), (index + rotate) % 6 + offset))
+    samples = [(pixels, (index + rotate) % 6 + offset) for index, pixels in enumerate(_tinted(count, seed, 6))]
     fields = {"image": RGBImageField(write_mode="raw"), "label": IntField()}
     DatasetWriter(path, fields, num_workers=1, class_names=class_names).from_indexed_dataset(samples)
     return path

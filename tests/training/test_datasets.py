@@ -56,6 +56,16 @@ def test_a_new_run_is_refused_if_it_would_validate_on_its_training_images(traine
         trainer.run(data__val_dataset=allowed, training__epochs=1, logging__run_name="none")
 
 
+def test_a_flipped_bit_is_found_unless_verify_is_0(trainer, tmp_path):
+    data = bytearray(trainer.train_file.read_bytes())
+    for image, _ in Reader(trainer.train_file):
+        data[data.index(image.tobytes()) + 99] ^= 1
+    (tmp_path / "damaged.ffcv").write_bytes(data)
+    trainer.train_file = tmp_path / "damaged.ffcv"
+    assert "checksum" in trainer.refusal() and "checksum" in trainer.refusal(data__verify=1)
+    assert "Finished" in trainer.run(data__verify=0).out
+
+
 @pytest.fixture
 def server(colours):
     """Serves ranges of the colours' files, but only to a request that is signed."""

@@ -97,7 +97,7 @@ def test_unusable_data_and_settings_are_refused_before_a_folder_is_made(trainer,
     DatasetWriter(tmp_path / "numbers.ffcv", {"number": IntField()}, num_workers=1).from_indexed_dataset([(1,)])
     (tmp_path / "text.ffcv").write_text("not a dataset")
     for changes, expected in [
-        ({"data.train_dataset": "none"}, "Pass --data.train_dataset=FILE"),
+        ({"data.train_dataset": "none"}, "Pass --data.train_dataset=PATH"),
         ({"data.val_dataset": tmp_path / "absent"}, "absent is missing"),
         ({"data.val_dataset": tmp_path}, "is a folder"),
         ({"data.val_dataset": tmp_path / "text.ffcv"}, "text.ffcv"),

@@ -66,6 +66,10 @@ class InPlaceDataset(Dataset):
     def sample_error(self, sample_id: int, problem: str) -> DatasetError:
         return self._builder.sample_error(sample_id, problem)
 
+    def read_file(self, sample_id: int) -> np.ndarray:
+        """An image's bytes as they are stored."""
+        return self._builder.read_file(sample_id)
+
     def read(self, ids: np.ndarray) -> EncodedBatch:
         distinct = np.unique(ids)
         files = list(map(self._builder.read_file, distinct.tolist()))

@@ -23,7 +23,7 @@ from .keys import KEYS, Config
 
 _IGNORED_KEYS = ("training.bn_wd", "data.gpu")
 _DATASET_KEYS = ("data.train_dataset", "data.val_dataset")
-_PATH_KEYS = (*_DATASET_KEYS, "data.cache_dir", "logging.folder", "model.weights")
+_PATH_KEYS = (*_DATASET_KEYS, "data.classes", "data.images", "data.cache_dir", "logging.folder", "model.weights")
 _NUMBERS_KEYS = ("data.mean", "data.std", "augmentation.crop_scale")
 _ARGUMENTS = "model.arguments"
 _PACKAGE = Path(__file__).parents[2]

@@ -84,14 +84,28 @@ class ResolutionSection(Section):
 
 class DataSection(Section):
     train_dataset: Dataset | None = key(
-        None, "The training file, or a list, glob or URL. It may move, but not change, on resume.", mutable=True
+        None,
+        "A file or a folder of images, or a list, glob or URL. On resume it may move, but not change.",
+        mutable=True,
     )
-    val_dataset: Dataset | None = key(None, "Likewise for validation. Unset, nothing is validated.", mutable=True)
+    val_dataset: Dataset | None = key(None, "Likewise for validation.", mutable=True)
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] | None = key(
+        None, "In place of `val_dataset`: hold out this share of each class of `train_dataset`."
+    )
+    val_split: str | None = key(None, "The split of `val_dataset`, if it has several. Unset, `val`.", mutable=True)
+    format: str | None = key(None, "For images in place: `write`'s `--format`.", mutable=True)
+    classes: str | None = key(None, "Likewise `--classes`, a file that lists the classes to use.", mutable=True)
+    images: str | None = key(None, "Likewise `--images`, the folder of a table's images.", mutable=True)
+    image_column: str | None = key(None, "Likewise `--image-column`.", mutable=True)
+    label_column: str | None = key(None, "Likewise `--label-column`.", mutable=True)
+    encoding: str | None = key(None, "Likewise `--encoding`.", mutable=True)
+    upright: bool | None = key(None, "Likewise `--upright` or `--no-upright`.", mutable=True)
+    skip_bad: bool = key(False, "Train on another image in place of one that cannot be read.", mutable=True)
     num_workers: int = key(
         -1, "Loader threads a rank. -1 shares the cores among the node's ranks.", mutable=True, ge=-1
     )
     in_memory: bool = key(
-        True, "The loader's `os_cache`. Use 0 for a file larger than memory, and see `order`.", mutable=True
+        True, "The loader's `os_cache`. Use 0 for a dataset larger than memory, and see `order`.", mutable=True
     )
     order: Literal["auto", "random", "quasi_random"] = key(
         "auto", "The order of the training samples. `auto` is random with `in_memory`, else quasi-random."
@@ -200,7 +214,7 @@ class LrSection(Section):
 
 
 class TrainingSection(Section):
-    epochs: int = key(30, "Passes over the training file.", gt=0)
+    epochs: int = key(30, "Passes over the training set.", gt=0)
     batch_size: int = key(
         512,
         "The most images that a rank takes at once. It may change only if `global_batch_size` is set.",
@@ -306,8 +320,13 @@ class Config(Section):
     def has_starting_weights(self) -> bool:
         return self.model.pretrained or self.model.weights is not None
 
+    @property
+    def validation_dataset(self) -> Dataset | None:
+        """With `data.val_fraction`, only a part of it is validated."""
+        return self.data.val_dataset or (self.data.train_dataset if self.data.val_fraction else None)
+
     def validates_after(self, epoch: int) -> bool:
-        if self.data.val_dataset is None:
+        if not self.validation_dataset:
             return False
         is_wanted = self.logging.log_level > 0 or self.training.patience > 0 or self.lr.lr_schedule_type == "plateau"
         return epoch == self.training.epochs - 1 or (is_wanted and (epoch + 1) % self.validation.every == 0)

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
@@ -16,7 +16,7 @@ import torch.distributed as dist
 from ..._utils.machine import usable_cores
 from ...errors import ConfigError, Error
 from ..config import Config
-from ..data import inspect_datasets
+from ..datasets import inspect_datasets
 from ..messages import under_launcher
 from . import slurm
 from .ranks import check_enough_gpus, gpu_count
@@ -25,13 +25,13 @@ from .stopping import handle_stop_signals
 _SECONDS_TO_STOP = 120  # For the ranks to finish a step and save. Before torch 2.12 the launcher allows 30 regardless.
 
 
-def ranks_to_start(config: Config) -> int:
+def ranks_to_start(config: Config, inspect: Callable[[Config], object] = inspect_datasets) -> int:
     """0 if this process is a rank itself. What would fail on every rank is refused before any is started."""
     is_started = under_launcher() or slurm.is_one_of_several_tasks() or dist.is_initialized()
     if is_started or (ranks := rank_count(config)) == 1:
         return 0
     check_enough_gpus(ranks, "Set dist.world_size to auto; training.global_batch_size keeps the size of a step.")
-    inspect_datasets(config)
+    inspect(config)
     return ranks
 
 

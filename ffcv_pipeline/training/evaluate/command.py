@@ -1,10 +1,12 @@
-"""Scoring saved weights on a dataset, as the run that made them did."""
+"""Scoring saved weights on a dataset, as the run that made them did, or predicting the classes of unlabelled images."""
 
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ from ...errors import ConfigError
 from .. import advice
 from ..config import Config
 from ..config.files import Assignment, build_config, parse_arguments
-from ..data import build_val_loader, inspect_datasets, shown
+from ..data import build_val_loader
+from ..datasets import VAL, Datasets, inspect_datasets, shown
 from ..distributed.launch import as_rank, ranks_to_start, start_ranks
 from ..distributed.ranks import Ranks, join_ranks
 from ..distributed.stopping import Stopped, StopRequest, handlers_restored
@@ -25,10 +28,12 @@ from ..model.card import ask_for_factory, card_beside, read_card, weights_in
 from ..model.checks import check_model
 from ..model.weights import starting_model
 from ..model_defaults import with_model_defaults
-from ..run.folder import MODEL_CARD
+from ..run.folder import MODEL_CARD, PARAMS
 from ..step.learner import Predictor
 from .predictions import Predictions, check_csv_path, describe_classes, write_csv
 from .validation import validate
+
+_DEFAULT_CSV = Path("predictions.csv")
 
 
 def evaluation_config(source: str, files: list[str], settings: Sequence[str], arch: str | None, best: bool) -> Config:
@@ -57,16 +62,17 @@ def evaluation_config(source: str, files: list[str], settings: Sequence[str], ar
     return with_model_defaults(config)
 
 
-def evaluate(config: Config, command: Sequence[str], *, as_json: bool, csv_path: Path | None) -> int:
+def evaluate(config: Config, command: Sequence[str], *, as_json: bool, csv_path: Path | None, no_labels: bool) -> int:
     """Report the scores, and return the exit status. Any ranks are started with the arguments in `command`."""
     if csv_path:
         check_csv_path(csv_path)
+    inspect = partial(inspect_datasets, labelling="ignored" if no_labels else "optional")
     with handlers_restored(), translate_resource_errors("validating"):
-        if count := ranks_to_start(config):
+        if count := ranks_to_start(config, inspect):
             return start_ranks(config, count, ["-m", "ffcv_pipeline", *command])
         try:
             with redirect_stdout(sys.stderr) if as_json else nullcontext(), as_rank(config), join_ranks() as ranks:
-                report = _score(config, ranks, csv_path)
+                report = _score(config, inspect(config), ranks, csv_path)
         except Stopped as stopped:
             return stopped.exit_status
     if ranks.is_main and as_json:
@@ -76,8 +82,15 @@ def evaluate(config: Config, command: Sequence[str], *, as_json: bool, csv_path:
     return 0
 
 
-def _score(config: Config, ranks: Ranks, csv_path: Path | None) -> dict[str, Any]:
-    datasets = inspect_datasets(config)
+def _score(config: Config, datasets: Datasets, ranks: Ranks, csv_path: Path | None) -> dict[str, Any]:
+    if not (datasets.has_labels or csv_path):
+        if _DEFAULT_CSV.exists():
+            raise ConfigError(
+                f"{shown(config.data.val_dataset)} has no labels, so there are only predictions to write, and "
+                f"{_DEFAULT_CSV} exists. Name a file with --predictions."
+            )
+        check_csv_path(csv_path := _DEFAULT_CSV)
+    _warn_of_training_images(config)
     advice.review_weights(config, datasets)
     model, _ = starting_model(config, datasets.num_classes)
     check_model(model, config, datasets.num_classes)
@@ -90,7 +103,7 @@ def _score(config: Config, ranks: Ranks, csv_path: Path | None) -> dict[str, Any
         f"{'with' if validation.lr_tta else 'no'} flip averaging"
     )
     predictor, predictions = Predictor(model, config, ranks), Predictions()
-    loader, outputs = build_val_loader(config, ranks, predictor.dtype), datasets.outputs
+    loader, outputs = build_val_loader(config, datasets, ranks, predictor.dtype), datasets.outputs
     with StopRequest() as stop:
         scores = validate(
             predictor, loader, ranks, stop, flip=validation.lr_tta, outputs=outputs, predictions=predictions
@@ -100,13 +113,33 @@ def _score(config: Config, ranks: Ranks, csv_path: Path | None) -> dict[str, Any
         dist.all_gather_object(parts, predictions.rows())
     rows = Predictions.in_file_order(parts)
     if csv_path and ranks.is_main:
-        write_csv(csv_path, rows, datasets.class_names)
+        write_csv(csv_path, rows, datasets.class_names, datasets.splits[VAL].reader.dataset.names)
     measures = {name: value if math.isfinite(value) else None for name, value in scores._asdict().items()}
     about = {"weights": config.flat()["model.weights"], "resolution": validation.resolution, "samples": len(rows)}
+    about["predictions"] = csv_path and str(csv_path)
+    if not datasets.has_labels:
+        return measures | dict.fromkeys(("top_1", "top_5", "val_loss")) | about | {"classes": []}
     return measures | about | {"classes": describe_classes(rows, datasets.class_names)}
 
 
+def _warn_of_training_images(config: Config) -> None:
+    """Of a dataset that the run divided, only the same part is new to the model."""
+    with suppress(OSError, ValueError, TypeError, KeyError):  # The weights need not be from a run.
+        run = json.loads(Path(str(config.model.weights)).with_name(PARAMS).read_bytes())
+        fraction = run["data.val_fraction"]
+        is_same = os.path.samefile(run["data.train_dataset"], str(config.data.val_dataset))
+        if fraction and is_same and fraction != config.data.val_fraction:
+            warn(
+                f"The run trained on most of these images. To score those it held out, pass --val-fraction={fraction}."
+            )
+
+
 def _show(report: dict[str, Any]) -> None:
+    if not report["classes"]:
+        say(
+            f"Wrote the predictions for {report['samples']:,} images, which have no labels, to {report['predictions']}."
+        )
+        return
     say("label  images    top-1    top-5  name")
     for entry in report["classes"]:
         name = (entry["name"] or "").replace("\n", "\\n")  # A name must not pass for a line of ours.

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from ...errors import ConfigError
 from ..run.folder import write_atomically
 
+NO_LABEL = -1
 _ROW = np.dtype([("sample", "i8"), ("label", "i8"), ("prediction", "i8"), ("probability", "f4"), ("in_top_5", "?")])
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_TAKEN_AS_TEXT = re.compile(
@@ -70,15 +72,23 @@ def check_csv_path(path: Path) -> None:
         raise ConfigError(f"Cannot write predictions to {path}. Give a name that ends in .csv, in a writable folder.")
 
 
-def write_csv(path: Path, rows: np.ndarray, class_names: list[str] | None) -> None:
+def write_csv(path: Path, rows: np.ndarray, class_names: list[str] | None, sample_names: Sequence[str]) -> None:
     """UTF-8 with a byte-order mark, without which Excel reads it in the system's code page."""
-    names = [f"'{name}" if _NOT_TAKEN_AS_TEXT.match(name) else name for name in class_names or ()]
+    classes = dict(enumerate(map(_as_text, class_names or ())))
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["sample", "label", "label_name", "prediction", "prediction_name", "probability", "correct"])
+    writer.writerow(
+        ["sample", "label", "label_name", "prediction", "prediction_name", "probability", "correct", "name"]
+    )
     for sample, label, prediction, probability, _ in rows.tolist():
-        label_name, prediction_name = (names[label], names[prediction]) if names else ("", "")
+        truth, correct = ("", "") if label == NO_LABEL else (label, int(label == prediction))
+        guess = prediction, classes.get(prediction, ""), round(probability, 6)
+        name = sample_names[sample]  # Its number, if it was stored without one.
         writer.writerow(
-            [sample, label, label_name, prediction, prediction_name, round(probability, 6), int(label == prediction)]
+            [sample, truth, classes.get(label, ""), *guess, correct, "" if name == str(sample) else _as_text(name)]
         )
     write_atomically(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
+
+
+def _as_text(name: str) -> str:
+    return f"'{name}" if _NOT_TAKEN_AS_TEXT.match(name) else name

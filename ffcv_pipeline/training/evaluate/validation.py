@@ -1,4 +1,4 @@
-"""Accuracy over the validation file, each image counted once."""
+"""Accuracy over the validation set, each image counted once."""
 
 import time
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ...loader import Loader
 from ..distributed.ranks import Ranks
 from ..distributed.stopping import Stopped, StopRequest
 from ..step.learner import Predictor
-from .predictions import Predictions
+from .predictions import NO_LABEL, Predictions
 
 
 class Scores(NamedTuple):
@@ -46,19 +46,22 @@ def validate(
         seen = cut_short_by = 0
         loader.set_epoch(0)
         with Progress("validation", len(loader), enabled=ranks.is_main) as bar:
-            for images, labels, ids in loader:
+            for images, *labelled, ids in loader:
                 if cut_short_by := stop.signal_number:
                     break
                 logits = predictor.predict(images)
                 if flip:
                     logits = (logits + predictor.predict(images.flip(3))) / 2
-                labels = renumbered[labels] if outputs else labels
                 guesses = logits.topk(min(5, logits.shape[1])).indices
-                hits = guesses == labels[:, None]
+                if labelled:
+                    labels = renumbered[labelled[0]] if outputs else labelled[0]
+                    hits = guesses == labels[:, None]
+                    loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
+                    sums += torch.stack([hits[:, 0].sum().double(), hits.sum().double(), loss.double()])
+                else:
+                    labels = torch.full_like(guesses[:, 0], NO_LABEL)
                 if predictions:
                     predictions.add(torch.as_tensor(ids), labels, logits, guesses)
-                loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
-                sums += torch.stack([hits[:, 0].sum().double(), hits.sum().double(), loss.double()])
                 seen += len(labels)
                 bar.advance()
         return [*sums.tolist(), seen, cut_short_by]

@@ -33,7 +33,7 @@ def initialize_lazy_layers(model: nn.Module, config: Config) -> None:
 def check_model(model: nn.Module, config: Config, num_classes: int) -> None:
     """Some architectures take one size only, or none below a limit. Finding that out at epoch 65 is too late."""
     _check_tensors(model, config)
-    sizes = {config.validation.resolution: "validation.resolution"} if config.data.val_dataset else {}
+    sizes = {config.validation.resolution: "validation.resolution"} if config.validation_dataset else {}
     if not config.training.eval_only:
         sizes[schedules.resolution(config, 0)] = "resolution.min_res"
         sizes[schedules.resolution(config, config.training.epochs - 1)] = "resolution.max_res"

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...errors import ConfigError
+from ...errors import ConfigError, DatasetError
 from ..config import Config, is_torchvision
 from ..distributed.ranks import Ranks
 from ..messages import first_line
@@ -166,6 +166,10 @@ def _translate_errors(section: str) -> Iterator[None]:
     """Name the key behind the failures of a forward or backward pass that a setting can cure."""
     try:
         yield
+    except DatasetError as error:  # Another image in a bad one's place would falsify validation.
+        remedy = ", or pass --data.skip_bad=1" if section == "training" else ""
+        error.args = (str(error).replace(", or give the Loader skip_bad=True", remedy),)
+        raise
     except Exception as error:
         if is_out_of_gpu_memory(error):
             hint = " With training.global_batch_size set, a step keeps its size." if section == "training" else ""
