@@ -16,7 +16,10 @@ from .model.weights import classes_of_weights
 from .splits import Split, open_split
 
 TRAIN, VAL = "data.train_dataset", "data.val_dataset"
-_SOURCE_OPTIONS = ("format", "classes", "images", "image_column", "label_column", "encoding", "upright")
+_SOURCE_OPTIONS = (
+    *("format", "classes", "images", "image_column", "label_column", "split_column", "encoding"),
+    *("upright", "background", "pixel_range"),
+)
 _SPELLINGS = {name: f"--data.{name}=VALUE" for name in _SOURCE_OPTIONS} | {"split": "--data.val_split=NAME"}
 _AUTO_STEPS, _AUTO_BATCH_SIZES = 8, (4, 64)
 _PLAUSIBLE_CLASSES = 100_000  # More than this, and than there are samples, means that the labels are ids.
@@ -148,7 +151,7 @@ def _open(name: str, dataset: Dataset | None, config: Config, ignores_labels: bo
     options: dict[str, Any] = {"cache_dir": data.cache_dir, "cache_dir_bytes": data.cache_dir_bytes}
     # A converted file refuses these options, unless they are meant for the other dataset.
     if is_source(dataset) or not any(map(is_source, filter(None, (data.train_dataset, data.val_dataset)))):
-        options |= {option: getattr(data, option) for option in _SOURCE_OPTIONS}
+        options |= data.model_dump(include=set(_SOURCE_OPTIONS), exclude_defaults=True)
     if ignores_labels and is_source(dataset):
         options["no_labels"] = True
     default, split = ("train", None) if name == TRAIN else ("val", data.val_split)
