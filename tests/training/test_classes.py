@@ -28,6 +28,10 @@ def test_a_subset_of_imagenet_is_matched_by_wnid_or_name(names, in_model):
     assert match_classes(names, in_model, "data") == (482, 0)
 
 
+def test_accents_match_however_the_file_system_composed_them():
+    assert match_classes(["cafe\u0301"], ["thé", "café"], "data") == (1,)
+
+
 def test_names_that_are_only_numbers_are_the_models_numbers():
     assert match_classes(["0", "1"], ["cat", "dog", "eel"], "data") == ()
     assert match_classes(sorted(map(str, range(11))), list("abcdefghijk"), "data") == (0, 1, 10, *range(2, 10))

@@ -99,9 +99,9 @@ class DataSection(Section):
     image_column: str | None = key(None, "Likewise `--image-column`.", mutable=True)
     label_column: str | None = key(None, "Likewise `--label-column`.", mutable=True)
     encoding: str | None = key(None, "Likewise `--encoding`.", mutable=True)
-    upright: bool | None = key(None, "Likewise `--upright` or `--no-upright`.", mutable=True)
-    background: str = key("white", "Likewise `--background`, for transparent images.", mutable=True)
-    pixel_range: str | None = key(None, "Likewise `--pixel-range`, for images of more than 8 bits.", mutable=True)
+    upright: bool | None = key(None, "Likewise `--upright` or `--no-upright`.")
+    background: str = key("white", "Likewise `--background`, for transparent images.")
+    pixel_range: str | None = key(None, "Likewise `--pixel-range`, for images of more than 8 bits.")
     split_column: str | None = key(None, "Likewise `--split-column`.", mutable=True)
     skip_bad: bool = key(False, "Train on another image in place of one that cannot be read.", mutable=True)
     num_workers: int = key(

@@ -1,6 +1,7 @@
 """Matching a dataset's classes to those that a model was trained on, by name or by WordNet id (wnid)."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -87,7 +88,7 @@ def _keys(name: str) -> Iterator[tuple[str, str]]:
         name = _imagenet_names().get(wnid) or name.replace(wnid, "")
         if wnid in _HOMONYMS:
             yield "words", _HOMONYMS[wnid]
-    if words := " ".join(name.replace("_", " ").split()):
+    if words := " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()):
         yield "words", words
         yield "lower case", words.casefold()
         if "," in words:  # WordNet lists synonyms: "tench, Tinca tinca".
