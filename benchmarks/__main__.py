@@ -26,6 +26,7 @@ SECTIONS = (
     "files",
     "remote",
     "folders",
+    "dataloader",
     "pixels",
     "fidelity",
     "agreement",

@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from .errors import ConfigError, DatasetError, Error
-from .fields import Field
+from .fields import Field, RGBImageField
 from .fields.base import BuiltinField
 from .fields.type_ids import inherits
 from .format.column import Column
@@ -38,6 +39,8 @@ class Reader:
         custom_handlers: The class of each custom field, by the field's name.
         cache_dir: A local folder that keeps the tables of remote files, and the samples that a Loader fetches.
         cache_dir_bytes: The most that the folder may hold. By default, 80% of the room on its disk.
+        transform: For `reader[index]` and DataLoader. It is called on the first image field's value, as a PIL image.
+        target_transform: Likewise, on the value of `label`, or else of the first field that is not that image.
         options: For a source, the options of `ffcv-pipeline write` that choose and label its images, such as
             `split="val"`, `classes`, `val_fraction` or `no_labels=True`.
 
@@ -58,6 +61,8 @@ class Reader:
         *,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_bytes: int | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
         **options: Any,
     ) -> None:
         if isinstance(fname, Reader):
@@ -70,9 +75,10 @@ class Reader:
                 keyword = f"{flag[1].replace('-', '_')}=..."
                 error.args = (f"{error} In Python, such options are keywords: Reader(path, {keyword}).",)
             raise
-        self._wrap(dataset, fname)
+        self._wrap(dataset, fname, transform, target_transform)
 
-    def _wrap(self, dataset: Dataset, file_name: Any) -> None:
+    def _wrap(self, dataset: Dataset, file_name: Any, transform: Any = None, target_transform: Any = None) -> None:
+        self.transform, self.target_transform = transform, target_transform
         self.dataset, self.file_name, self.path, self.num_samples = dataset, file_name, dataset.path, len(dataset)
         self.columns, self.class_names = dataset.columns, dataset.class_names
         self.cache = dataset.storage and dataset.storage.cache
@@ -122,29 +128,58 @@ class Reader:
         """For each sample, the addresses at which its stored values start and end."""
         return self.dataset.extents
 
+    @property
+    def image_place(self) -> int:
+        """Of the value that `transform` gets, in a sample's tuple. :meta private:"""
+        for place, field in enumerate(self.handlers.values()):
+            if isinstance(field, RGBImageField):
+                return place
+        raise ConfigError(f"The Reader of {self.path} has a transform, but no image field to give it. Leave it out.")
+
+    @property
+    def target_place(self) -> int:
+        """Of the value that `target_transform` gets. :meta private:"""
+        images = [name for name, field in self.handlers.items() if isinstance(field, RGBImageField)]
+        if others := [name for name in self.field_names if name not in images[:1]]:
+            return self.field_names.index("label" if "label" in others else others[0])
+        raise ConfigError(f"The Reader of {self.path} has a target_transform, but only images. Leave it out.")
+
     def __len__(self) -> int:
         return self.num_samples
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         """The sample's values, checked against their checksums.
 
-        An image is an H x W x 3 RGB array. A custom field gives what its decoder makes of the sample.
+        An image is an H x W x 3 RGB array, unless there is a `transform`. A custom field gives what its decoder makes
+        of the sample.
         """
         index = operator.index(index)
         if not -self.num_samples <= index < self.num_samples:
             raise IndexError(f"{self.path} has {self.num_samples:,} samples, so there is no sample {index}.")
         index %= self.num_samples
         sample = self.dataset.read(np.array([index]))
-        return tuple(self._decode(index, sample, column) for column in self.columns.values())
+        transformed = None if self.transform is None else self.image_place
+        values = [
+            self.transform(self._open_image(index, sample, column))
+            if place == transformed
+            else self._decode(index, sample, column)
+            for place, column in enumerate(self.columns.values())
+        ]
+        if self.target_transform is not None:
+            values[self.target_place] = self.target_transform(values[self.target_place])
+        return tuple(values)
 
     def __repr__(self) -> str:
         return f"<Reader of {self.path}: {self.num_samples:,} samples of {', '.join(self.field_names)}>"
 
-    def __getstate__(self) -> tuple[Dataset, Any]:
-        return self.dataset, self.file_name
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.dataset, self.file_name, self.transform, self.target_transform
 
-    def __setstate__(self, state: tuple[Dataset, Any]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._wrap(*state)
+
+    def _open_image(self, sample_id: int, sample: EncodedBatch, column: Column) -> Image.Image:
+        return Image.fromarray(self._decode(sample_id, sample, column))
 
     def _decode(self, sample_id: int, sample: EncodedBatch, column: Column) -> Any:
         field, name = column.field, column.name

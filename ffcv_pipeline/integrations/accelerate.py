@@ -8,16 +8,32 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.data_loader import DataLoaderStateMixin
+from accelerate.data_loader import DataLoaderAdapter, DataLoaderStateMixin
 from accelerate.utils import broadcast_object_list, send_to_device
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..errors import ConfigError
 from ..loader import Loader
+from .dataloader.loader import DataLoader
 
-__all__ = ["PreparedLoader", "prepare"]
+__all__ = ["PreparedLoader", "keep_dataloader", "prepare"]
 
 Batch = tuple[Any, ...]
+
+
+def keep_dataloader() -> None:
+    """From now on, Accelerate builds ffcv_pipeline's DataLoader wherever it would build torch's or torchdata's.
+
+    Call it once, before `accelerator.prepare` or `Trainer.train`. Accelerate copies a loader's arguments into a new one
+    of a fixed class, and has no setting for that class, so this replaces the method that does it.
+    """
+
+    def build(adapter: Any, dataset: Any, use_stateful_dataloader: bool = False, **arguments: Any) -> None:
+        adapter.use_stateful_dataloader = use_stateful_dataloader
+        adapter.base_dataloader = DataLoader(dataset, **arguments)
+        adapter.dl_state_dict = adapter.base_dataloader.state_dict()
+
+    DataLoaderAdapter.__init__ = build
 
 
 def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "PreparedLoader":
@@ -31,7 +47,8 @@ def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "Pre
     if not isinstance(accelerator, Accelerator) or not isinstance(loader, Loader):
         raise ConfigError(
             "prepare takes an Accelerator and then an ffcv_pipeline Loader, but was given "
-            f"{type(accelerator).__name__} and {type(loader).__name__}. Give anything else to accelerator.prepare."
+            f"{type(accelerator).__name__} and {type(loader).__name__}. Give anything else to accelerator.prepare, "
+            "after keep_dataloader() if it is a DataLoader."
         )
     rank, ranks = _find_rank(accelerator, loader)
     may_validate = not loader.drop_last and (loader.spec.ordering.is_sequential or not loader.pad)

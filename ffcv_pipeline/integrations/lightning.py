@@ -33,6 +33,14 @@ def _running_trainer() -> Any:
     return next((frame.f_locals.get("self") for frame in frames if _package(frame) in _PACKAGES), None)
 
 
+def is_starting_epoch() -> bool:
+    """Whether a Trainer is asking for the first batch of a training epoch."""
+    try:
+        return _running_trainer().fit_loop.epoch_loop.batch_progress.current.ready == 0
+    except AttributeError:  # There is no Trainer.
+        return False
+
+
 def _find_ranks() -> tuple[int, int] | None:
     """As Lightning gives them to a DistributedSampler. Tensor-parallel processes share one rank."""
     if not any(name in sys.modules for name in _PACKAGES):

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._utils import hooks
+from ..errors import ConfigError
 from ..fields import Field
 from ..pipeline.adapter import GeneratedCode
 from ..pipeline.arguments import refuse, whole_number
@@ -88,6 +89,8 @@ class Loader(Sampling):
     ) -> None:
         if not isinstance(fname, Reader):
             fname = Reader(fname, custom_fields, cache_dir=cache_dir, cache_dir_bytes=cache_dir_bytes)
+        if fname.transform is not None or fname.target_transform is not None:
+            raise ConfigError("Loader does not run a Reader's transforms. Use DataLoader, or give Loader pipelines.")
         self.reader = fname
         self.fname = self.reader.file_name
         self.batch_size = whole_number("Loader", "batch_size", batch_size, 1)

@@ -243,7 +243,8 @@ class _NodeHost(Host):
         if is_torch and query.device is not None and torch.device(query.device).type != "cpu":
             return torch.empty(shape, dtype=query.dtype, device=query.device)
         sample_size = math.prod(sample_shape) * (query.dtype if is_torch else np.dtype(query.dtype)).itemsize
-        size = sample_size * int(self._epoch.spec.batch_size)  # Always a whole batch, so that any block can be reused.
+        # At least a whole batch, so that any block can be reused. A batch sampler's may be larger.
+        size = sample_size * max(int(self._epoch.spec.batch_size), self._count)
         if self._node.pinned_for and size:
             memory = self._transfers.pinned_bytes(size, self._node.pinned_for).numpy()
         else:
