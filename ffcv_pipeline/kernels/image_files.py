@@ -26,7 +26,7 @@ _LARGEST_KEPT = 2 << 20
 # The header must lie in the first piece and the end marker in the last, whether or not the file fits in the block.
 _PIECE = 256 << 10
 _USUAL_HEADER = 16 << 10
-_START_OF_SCAN, _END_OF_IMAGE = 0xDA, 0xD9
+_START_OF_SCAN, _FIRST_RESTART = 0xDA, 0xD0
 
 
 @sample_kernel(FILE)
@@ -82,8 +82,12 @@ def _read_exactly(descriptor: int, target: int, size: int, offset: int) -> bool:
 
 @inline
 def _is_complete(tail: Span) -> bool:
-    """Whether an end marker follows the last scan. A crop near the top would decode from a truncated file too."""
+    """False if it ends inside a scan, since a crop near the top would decode from a truncated file too.
+
+    Going back from the end, a truncated file has no marker but restart markers before its scan's header. Any other
+    marker is the end of the image, or belongs to what follows that, such as the video of a phone's motion photo.
+    """
     for at in range(len(tail) - 1, 0, -1):
-        if tail[at - 1] == 0xFF and (tail[at] == _END_OF_IMAGE or tail[at] == _START_OF_SCAN):
-            return tail[at] == _END_OF_IMAGE
+        if tail[at - 1] == 0xFF and tail[at] != 0 and tail[at] != 0xFF and tail[at] & 0xF8 != _FIRST_RESTART:
+            return not (tail[at] == _START_OF_SCAN and at + 1 < len(tail) and tail[at + 1] == 0)
     return False

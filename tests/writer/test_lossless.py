@@ -28,6 +28,7 @@ BASELINE = [
     with_orientation(jpeg_of(IMAGE, restart=1), 6),
     jpeg_of(IMAGE, "422", restart=14),
     jpeg_of(IMAGE, quality=10),
+    jpeg_of(IMAGE) + b"a motion photo's video \xff\xda\x17",
     jpeg_of(IMAGE[:9, :9]),
     jpeg_of(IMAGE)[:-2] + b"\1\2\3\xff\xd9",
 ]

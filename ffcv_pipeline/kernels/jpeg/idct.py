@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._jit import Span, carve, clear, inline, routine
+from ..._jit import Span, carve, inline, routine, view
 from ..simd import (
     Vector,
+    even_and_odd,
     halves,
-    interleave_low_halves,
     load,
     multiply_q15,
     pack_bytes,
-    quarters,
     splat,
+    split,
     store,
     swap_middle_quarters,
     transpose_8x8,
@@ -60,6 +60,7 @@ class Planes(NamedTuple):
 class Transform(NamedTuple):
     steps: Span  # The quantiser steps by lane, for a pair of luma and then for Cb with Cr.
     scale: Span
+    halfway: Span  # A unit between the two passes.
     plans: Span  # For each pair: its slots, their offsets in the plane, and which plane that is.
 
 
@@ -68,7 +69,8 @@ def carve_transform(space: Span) -> tuple[Transform, Span]:
     steps, space = carve(space, np.int16, 2 * PAIR)
     scale, space = carve(space, np.int16, PAIR)
     plans, space = carve(space, np.int64, SLOTS // 2 * _PLAN)
-    return Transform(steps, scale, plans), space
+    halfway, space = carve(space, np.int16, SLOTS * 64)
+    return Transform(steps, scale, halfway, plans), space
 
 
 @inline
@@ -91,23 +93,27 @@ def set_transform(transform: Transform, header: Header, sampling: int, stride: i
 def reconstruct(
     unit: Span, first_slot: int, transform: Transform, frame: Frame, planes: Planes, row: int, column: int
 ) -> None:
-    """Write the unit that starts at that row and column (counted in MCUs) of the planes, and zero its coefficients."""
+    """Write the unit that starts at that row and column (counted in MCUs) of the planes, and zero its coefficients.
+
+    The two passes have a loop each. Their chains of dependent instructions are then short enough for a core to overlap.
+    """
+    for pair in range(SLOTS // 2):
+        plan = transform.plans + pair * _PLAN
+        if plan[_RIGHT] >= first_slot:
+            steps = transform.steps + PAIR * plan[_IS_CHROMA]
+            halfway = _first_pass(_dequantise(unit + pair * PAIR, steps, transform.scale))
+            for i in range(8):
+                store(transform.halfway, pair * PAIR + 16 * i, halfway[i])
     stride = planes.stride
     luma, chroma = row * frame.mcu_height * stride + column * frame.mcu_width, row * 8 * stride + column * 16
     for pair in range(SLOTS // 2):
         plan = transform.plans + pair * _PLAN
-        if plan[_RIGHT] < first_slot:
-            continue
-        plane, corner, steps = planes.luma, luma, transform.steps
-        if plan[_IS_CHROMA]:
-            plane, corner, steps = planes.chroma, chroma, steps + PAIR
-        if not len(plane):
-            clear(unit + pair * PAIR, PAIR)
-            continue
-        # An unused left block is written where the right one then overwrites it.
-        left, right = plan[_LEFT_OFFSET if plan[_LEFT] >= first_slot else _RIGHT_OFFSET], plan[_RIGHT_OFFSET]
-        rows = transform_blocks(_dequantise(unit + pair * PAIR, steps, transform.scale))
-        _store_rows(plane + (corner + left), right - left, stride, rows)
+        plane, corner = (planes.chroma, chroma) if plan[_IS_CHROMA] else (planes.luma, luma)
+        if plan[_RIGHT] >= first_slot and len(plane):
+            # An unused left block is written where the right one then overwrites it.
+            left, right = plan[_LEFT_OFFSET if plan[_LEFT] >= first_slot else _RIGHT_OFFSET], plan[_RIGHT_OFFSET]
+            rows = _second_pass(split(load(transform.halfway, pair * PAIR, 128), 8))
+            _store_rows(plane + (corner + left), right - left, stride, rows)
 
 
 @inline
@@ -126,8 +132,9 @@ def _dequantise(pair: Span, steps: Span, scale: Span) -> tuple[Vector, ...]:
 
 @inline
 def _take_column(pair: Span, steps: Span, scale: Span, column: int) -> Vector:
-    at = 16 * column
-    coefficients = interleave_low_halves(load(pair, at, 8), load(pair, at + 8, 8))
+    at, words = 16 * column, view(pair, np.int16)
+    # Loaded one word early, the lower halves of int32 lie in the odd lanes.
+    coefficients = even_and_odd(load(words, 2 * at, 16), load(words, 2 * at + 15, 16))
     store(pair, at, splat(0, np.int32, 16))
     return multiply_q15(coefficients * load(steps, at, 16), load(scale, at, 16))
 
@@ -142,7 +149,7 @@ def _store_rows(left: Span, to_right: int, stride: int, rows: tuple[Vector, ...]
             store(left, (y + 1) * stride, lower)
         return
     for y in range(0, 8, 2):
-        eights = quarters(pack_bytes(rows[y] >> FRACTION, rows[y + 1] >> FRACTION))
+        eights = split(pack_bytes(rows[y] >> FRACTION, rows[y + 1] >> FRACTION), 4)
         for i in range(4):
             store(left, (y + i % 2) * stride + i // 2 * to_right, eights[i])
 
@@ -150,8 +157,18 @@ def _store_rows(left: Span, to_right: int, stride: int, rows: tuple[Vector, ...]
 @inline
 def transform_blocks(columns: tuple[Vector, ...]) -> tuple[Vector, ...]:
     """From the columns of dequantised blocks that lie side by side to their rows of samples, still with FRACTION."""
+    return _second_pass(_first_pass(columns))
+
+
+@inline
+def _first_pass(columns: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    return transpose_8x8(_transform(columns, np.int64(0)))
+
+
+@inline
+def _second_pass(halfway: tuple[Vector, ...]) -> tuple[Vector, ...]:
     level_shift_and_rounding = (128 << FRACTION) + (1 << FRACTION - 1)
-    return _transform(transpose_8x8(_transform(columns, 0)), level_shift_and_rounding)
+    return _transform(halfway, level_shift_and_rounding)
 
 
 @inline

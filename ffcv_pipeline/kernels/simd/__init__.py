@@ -124,19 +124,23 @@ def halves(code: Code, vector: Any) -> Any:
     return cgutils.pack_array(code.builder, [shuffle(code, vector, vector, range(i, i + half)) for i in (0, half)])
 
 
-@primitive(lambda vector: types.UniTuple(VectorType(vector.dtype, vector.lanes // 4), 4))
-def quarters(code: Code, vector: Any) -> Any:
-    size = vector.type.count // 4
-    parts = [shuffle(code, vector, vector, range(i * size, (i + 1) * size)) for i in range(4)]
+def _parts(vector: Any, count: Any) -> Any:
+    return types.UniTuple(VectorType(vector.dtype, vector.lanes // count.literal_value), count.literal_value)
+
+
+@primitive(_parts)
+def split(code: Code, vector: Any, count: Any) -> Any:
+    """Into `count` equal parts."""
+    size = code.result.dtype.lanes
+    parts = [shuffle(code, vector, vector, range(start, start + size)) for start in range(0, vector.type.count, size)]
     return cgutils.pack_array(code.builder, parts)
 
 
-@primitive(lambda first, second: VectorType(types.int16, 2 * first.lanes))
-def interleave_low_halves(code: Code, first: Any, second: Any) -> Any:
-    """The lower 16 bits of each int32 lane, from the two vectors in turn."""
-    builder = code.builder
-    both = builder.or_(builder.and_(first, _filled(first, 0xFFFF)), builder.shl(second, _filled(second, 16)))
-    return builder.bitcast(both, code.ir_type(code.result))
+@primitive(_same)
+def even_and_odd(code: Code, first: Any, second: Any) -> Any:
+    """The even lanes of the first vector, and the odd lanes of the second."""
+    lanes = first.type.count
+    return shuffle(code, first, second, [lane + lanes * (lane % 2) for lane in range(lanes)])
 
 
 @primitive(types.int64)
