@@ -53,7 +53,7 @@ def _spans(patch: Patch) -> np.ndarray:
 def decode_instances(data: np.ndarray, count: int, height: int, width: int) -> np.ndarray:
     """uint8 of shape (count, height, width). Raises ValueError if the bytes are not such masks."""
     split = count * SPANS_END.itemsize
-    lengths = np.diff(data[:split].view(SPANS_END).astype(np.int64), prepend=0)
+    lengths: np.ndarray = np.diff(data[:split].view(SPANS_END).astype(np.int64), prepend=0)
     spans = data[split:].view(SPAN_MEMBER).reshape(-1, 3)
     is_inside = (spans[:, 0] < height) & (spans[:, 1] < spans[:, 2]) & (spans[:, 2] <= width)
     if lengths.min(initial=0) < 0 or lengths.sum() != len(spans) or not is_inside.all():

@@ -76,6 +76,11 @@ def test_polygons_cover_the_pixels_that_they_do_for_pycocotools(parts):
     np.testing.assert_array_equal(drawn(rasterise(polygons, HEIGHT, WIDTH), HEIGHT, WIDTH), expected)
 
 
+def test_runs_of_no_pixels():
+    patch = rasterise(RunLengths(np.array([0, 0, 4, 1, 0, 1, 3, 0])), 3, 3)
+    assert drawn(patch, 3, 3).T.ravel().tolist() == [0, 0, 0, 0, 1, 1, 0, 0, 0]
+
+
 def test_an_object_costs_its_own_area():
     patch = rasterise([np.array([9000.0, 7000, 9050, 7000, 9050, 7040, 9000, 7040])], 10000, 20000)
     assert (patch.top, patch.left, patch.pixels.shape, patch.pixels.all()) == (7000, 9000, (40, 50), True)
@@ -99,7 +104,7 @@ def test_info_and_preview_show_instances(tmp_path, out, capsys):
     plain = write(annotated.coco(tmp_path / "coco"), tmp_path / "plain.ffcv", annotations="boxes")
     info.command([str(write(tmp_path / "coco", out, annotations="instances").path)])
     assert "3 masks, up to 2 in a sample" in capsys.readouterr().out
-    grids = [np.asarray(draw_grid(path, 4, 64, 0)) for path in (plain.path, out)]
+    grids = [np.asarray(draw_grid(Reader(path), None, 4, 64, 0)) for path in (plain.path, out)]
     assert 0 < (grids[0] != grids[1]).any(axis=2).mean() < 0.5
 
 
@@ -178,6 +183,8 @@ def test_which_way_a_rotated_photo_was_annotated(tmp_path, out, tags, images, ob
     if is_upright is None:
         with pytest.raises(DatasetError, match=r"0\.png .* --upright .* --no-upright"):
             write(path, out, skip_bad=True)
+        with pytest.raises(DatasetError, match=r"0\.png .*upright"):
+            next(iter(Loader(path, 1, skip_bad=True)))
         for way, expected in ways.items():
             np.testing.assert_array_equal(write(path, out, upright=way, limit=1)[0][0], expected)
         return

@@ -54,6 +54,7 @@ def assert_masks(reader, expected):
         ("colors.csv", "\ufeffOur classes;;;;\nID;Blue;Green;Red;Class\n", '{id};{b};{g};{r};"{name}"'),
         ("colours.txt", "", "{name} = #{r:02x}{g:02X}{b:02x}\n"),
         ("colours.txt", "", "#{r:02x}{g:02x}{b:02x} {name}"),
+        ("colors.csv", ",red,green,blue,class,\n", '"7","{r}.0","{g}.0","{b}.0","{name}"'),
         ("mine.txt", "", "{id} {name} ({r}, {g}, {b})"),
     ],
 )
@@ -76,6 +77,7 @@ def test_a_table_of_colours(tmp_path, out, name, head, line):
         ("sky 0 0 0\nroad 0 256 0", r"colours\.txt, line 2: 256 is not between 0 and 255"),
         ("sky 0 0 0\n\nroad 0 0 0", "line 3: road has the colour of sky"),
         ("sky 0 0 0\nroad 1 2", "line 2: it has no colour"),
+        ("sky 0 0\nroad 1 2 3", "line 1: it has no colour"),
         ("sky 1 0 0 0", "line 1: .* add a heading"),
         ("name,r,g,b\nsky,0,0,0\nroad,0,-1,0", "line 3: '-1' is not a whole number"),
         ("sky 0 0 0\nroad 9 9 9", r"000\.png has the colours \(61 61 245\), \(250 50 83\), which .* lacks"),
@@ -164,6 +166,24 @@ def test_camvid(tmp_path, out, folder, ending):
         put(tmp_path / f"set/{split}/a.png", png(picture(number)))
         put(tmp_path / f"set/{split}{folder}/a{ending}.png", png(ids(number)))
     np.testing.assert_equal([*write(tmp_path / "set", out, split="val")], [(picture(1), ids(1))])
+
+
+def test_roboflow_keeps_masks_among_the_images(tmp_path, out):
+    for number, split in enumerate(("train", "valid")):
+        put(tmp_path / f"set/{split}/a_jpg.rf.0f.jpg", png(picture(number)))
+        put(tmp_path / f"set/{split}/a_jpg.rf.0f_mask.png", png(CLASSES[number]))
+        put(
+            tmp_path / f"set/{split}/_classes.csv",
+            "Pixel Value, Class\n" + "\n".join(map("{}, {}".format, range(4), NAMES)),
+        )
+    for reader in (write(tmp_path / "set", out, split="val"), Reader(tmp_path / "set/valid")):
+        np.testing.assert_equal(([*reader], reader.class_names), ([(picture(1), CLASSES[1])], NAMES))
+
+
+def test_fiftyone_keeps_images_in_data(tmp_path, out):
+    put(tmp_path / "set/data/a.png", png(picture(0)))
+    put(tmp_path / "set/labels/a.png", png(ids(0)))
+    np.testing.assert_equal([*write(tmp_path / "set", out)], [(picture(0), ids(0))])
 
 
 def test_a_sideways_photo_shows_how_an_upside_down_one_was_annotated(tmp_path, out):

@@ -143,6 +143,29 @@ def test_faults_in_yolos_config(tmp_path, out, config, message):
         write(yolo(tmp_path / "set", [LINE], config), out)
 
 
+@pytest.mark.parametrize(("folder", "listed"), [("obj_train_data", "train.txt"), ("data", "images.txt")])
+def test_darknets_layout_as_cvat_and_fiftyone_export_it(tmp_path, out, folder, listed):
+    yolo(tmp_path / "set", [LINE], folder=folder).unlink()
+    put(tmp_path / "set/obj.names", "cat\ndog\n")
+    put(tmp_path / "set" / listed, "data/0.png" if folder == "data" else f"data/{folder}/0.png")
+    assert boxes_of(write(tmp_path / "set", out)) == [[BOX]]
+
+
+@pytest.mark.parametrize("config", ["train: train\nnames: [cat, dog]", "names: [cat, dog]\ntrain:\n  lr: 0.1"])
+def test_a_yaml_file_beside_class_folders_is_not_yolos(tmp_path, out, config):
+    for name in ("cat", "dog"):
+        put(tmp_path / f"set/train/{name}/a.png", png(picture(0)))
+    put(tmp_path / "set/data.yaml", config)
+    assert [label for _, label in write(tmp_path / "set", out)] == [0, 1]
+
+
+@pytest.mark.parametrize("folder", ["images", "images/train"])
+def test_yolo_without_names_asks_for_them(tmp_path, out, folder):
+    yolo(tmp_path / "set", [LINE], folder=folder).unlink()
+    with pytest.raises(DatasetError, match=r"as YOLO's are.* data\.yaml .* classes\.txt"):
+        write(tmp_path / "set", out)
+
+
 def test_yolo_without_any_labels_is_refused(tmp_path, out):
     with pytest.raises(DatasetError, match=r"None of the images .* has a label file"):
         write(yolo(tmp_path / "set", [None]), out)
@@ -164,7 +187,8 @@ def test_the_pascal_voc_challenge(tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    ("images", "pages"), [("{}", "{}"), ("{}/images", "{}/annotations"), ("images/{}", "labels/{}")]
+    ("images", "pages"),
+    [("{}", "{}"), ("{}/images", "{}/annotations"), ("images/{}", "labels/{}"), ("{}/data", "{}/labels")],
 )
 def test_vocs_xml_from_tools(tmp_path, out, images, pages):
     rotation = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"

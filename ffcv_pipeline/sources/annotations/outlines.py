@@ -60,25 +60,30 @@ def expand(counts: bytes) -> np.ndarray:
     """
     bits = np.frombuffer(counts, np.uint8).astype(np.int64) - ord("0")
     ends = np.flatnonzero(bits & 0x20 == 0) + 1
-    sizes = np.diff(ends, prepend=0)
+    sizes = ends.copy()
+    sizes[1:] -= ends[:-1]
     if not len(ends) or ends[-1] != len(bits) or sizes.max() > _LONGEST_NUMBER:
         return np.zeros(0, np.int64)
-    shifts = 5 * (np.arange(len(bits)) - np.repeat(ends - sizes, sizes))
+    shifts = 5 * (np.arange(len(bits)) - (ends - sizes).repeat(sizes))
     lengths = np.add.reduceat((bits & 0x1F) << shifts, ends - sizes) - ((bits[ends - 1] >> 4 & 1) << 5 * sizes)
-    lengths[1::2], lengths[2::2] = np.cumsum(lengths[1::2]), np.cumsum(lengths[2::2])
+    lengths[1::2], lengths[2::2] = lengths[1::2].cumsum(), lengths[2::2].cumsum()
     return lengths
 
 
 def _patch(lengths: np.ndarray, height: int) -> Patch:
-    runs = np.cumsum(lengths)[: len(lengths) // 2 * 2].reshape(-1, 2)
-    runs = runs[runs[:, 1] > runs[:, 0]]
-    if not len(runs):
+    edges = lengths.cumsum()[: len(lengths) // 2 * 2]
+    if not lengths[1::2].all():
+        edges = edges[(lengths[1::2] > 0).repeat(2)]
+    if not len(edges):
         return Patch(0, 0, np.zeros((0, 0), bool))
-    columns, rows = np.divmod(runs - (0, 1), height)  # of each run's first pixel and its last
-    left, right = int(columns[0, 0]), int(columns[-1, 1]) + 1
-    wraps = (columns[:, 0] != columns[:, 1]).any()
+    edges[1::2] -= 1  # Now each run has its first pixel and its last.
+    columns, rows = np.divmod(edges, height)
+    left, width = int(columns[0]), int(columns[-1] - columns[0]) + 1
+    wraps = (columns[::2] != columns[1::2]).any()
     top, bottom = (0, height) if wraps else (int(rows.min()), int(rows.max()) + 1)
-    edges = (columns - left) * (bottom - top) + rows - top + (0, 1)
-    inside = np.diff(edges.reshape(-1), prepend=0, append=(right - left) * (bottom - top))
-    pixels = np.repeat(np.arange(len(inside)) % 2 == 1, inside)
-    return Patch(top, left, pixels.reshape(right - left, bottom - top).T)
+    inside = np.zeros(len(edges) + 2, np.int64)  # The edges within the patch, between its start and its end.
+    inside[1:-1], inside[-1] = (columns - left) * (bottom - top) + rows - top, width * (bottom - top)
+    inside[2:-1:2] += 1
+    is_object = np.zeros(len(edges) + 1, bool)
+    is_object[1::2] = True
+    return Patch(top, left, is_object.repeat(inside[1:] - inside[:-1]).reshape(width, bottom - top).T)

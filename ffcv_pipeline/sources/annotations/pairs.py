@@ -9,8 +9,16 @@ from ..._utils.text import format_list
 from ...errors import DatasetError
 from .. import names
 from ..files import read_lines
+from ..location import Location
 
 _CLASS_LIST = re.compile(r".+_(train|val|trainval|test)")  # which images show one class
+
+
+def image_folders(location: Location) -> list[Path]:
+    """Those that are named for images. FiftyOne exports its images in data/, beside labels/."""
+    if location.folders == ["data", "labels"]:
+        return [location.path / "data"]
+    return [path for path in location.subfolders if names.IMAGE_FOLDER.fullmatch(path.name)]
 
 
 def split_lists(folder: Path) -> dict[str | None, Path]:

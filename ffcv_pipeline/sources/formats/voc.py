@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from ...errors import DatasetError, SampleError
 from .. import names
 from ..annotations.objects import Object, Objects, ids_from_names, training_split
 from ..annotations.outlines import bounds, rectangle
-from ..annotations.pairs import by_stem, paired, split_lists
+from ..annotations.pairs import by_stem, image_folders, paired, split_lists
 from ..annotations.rotation import fits_by_reach, is_within
 from ..annotations.values import classes_of, list_objects
 from ..files import Files, all_files, holds_images, in_threads, scan
@@ -35,7 +36,7 @@ def detect(location: Location, options: Options) -> Match | None:
     if location.images and not location.is_selection and _holds_voc(location):
         return {None: Voc(location.path, location.path, options)}
     inner = location.subfolders
-    images = [path for path in inner if names.IMAGE_FOLDER.fullmatch(path.name)]
+    images = image_folders(location)
     folders = [path for path in inner if names.ANNOTATION_FOLDER.fullmatch(path.name) or "xml" in path.name.lower()]
     if len(images) != 1 or not holds_images(images[0]):
         return None
@@ -174,7 +175,12 @@ def _read_page(files: Files, number: int, encoding: str | None) -> _Page:
         objects = root.all("object")
         is_from_cvat = any(one.all("attributes") for one in objects)
         rows, tool = [_row(one, is_official) for one in objects], "voc" if is_official else "cvat" * is_from_cvat
-        return _Page(_size(root.first("size")), [one.first("name").text.strip() for one in objects], rows, tool)
+        return _Page(
+            _size(root.first("size")),
+            [unicodedata.normalize("NFC", one.first("name").text.strip()) for one in objects],
+            rows,
+            tool,
+        )
     except (SampleError, DatasetError) as error:
         return _Page(fault=str(error))
     except ValueError as error:

@@ -44,11 +44,18 @@ def detect(location: Location, options: Options) -> Match | None:
     except (ConfigError, DatasetError) as error:
         refused = Refused(f"YOLO labels in {location.path}", error, Priority.OVERRIDES_FOLDERS)
         return dict.fromkeys((None, options.split or "train"), refused)
+    if not paths and not config and _label_folders(location):
+        problem = DatasetError(
+            f"The annotations of {location.path} seem to be in labels/, as YOLO's are, but nothing names the classes. "
+            "Give the data.yaml as the source, with --split, or put a classes.txt with one name a line beside images/."
+        )
+        return {None: Refused(f"YOLO labels in {location.path}", problem, Priority.UNUSABLE)}
     keys = [key for key in config if names.split_name(key) in ("train", "val", "test", options.split)]
-    match: Match = {names.split_name(key): Yolo(path, config, key, options) for key in keys}
-    if not paths and config.get("train") == "images":  # Nothing says which split it is.
-        return {None: match["train"]}
-    return match or None
+    splits = {names.split_name(key): Yolo(path, config, key, options) for key in keys}
+    if not paths and [*splits] == ["train"]:  # Such an export calls any images that.
+        return {None: splits["train"]}
+    is_meant = location.is_selection or options.format
+    return {name: split for name, split in splits.items() if is_meant or not split.is_of_another_kind()} or None
 
 
 def _is_config(path: Path) -> bool:
@@ -71,18 +78,27 @@ def _read_config(path: Path, options: Options) -> dict[str, Any]:
 
 
 def _without_config(location: Location, options: Options) -> tuple[Path, dict[str, Any]]:
-    """Label Studio exports images/, labels/ and classes.txt."""
-    path = location.path / "classes.txt"
-    if path.name not in location.files or not {"images", "labels"} <= set(location.folders):
+    """Label Studio exports images/, labels/ and classes.txt. CVAT and FiftyOne export Darknet's obj.names and lists."""
+    path, splits = location.path / "obj.names", dict[str, str]()
+    if path.name in location.files:
+        lists = {names.split_name(each.stem): each.name for each in location.with_suffix(".txt")}
+        splits = {"train": lists["images"]} if "images" in lists else lists
+    elif "classes.txt" in location.files:
+        path = location.path / "classes.txt"
+        splits = {name or "train": f"images/{name}" for name in _label_folders(location)}
+    if not splits:
         return path, {}
+    return path, splits | {"names": [line.strip() for line in read_lines(path, options.encoding) if line.strip()]}
+
+
+def _label_folders(location: Location) -> list[str]:
+    """The folders with text files in labels/, if that lies beside images/. It is "" if they are in labels/ itself."""
+    if not {"images", "labels"} <= set(location.folders):
+        return []
     labels = list_folder(location.path / "labels")
-    splits = [name for name in labels.folders if names.split_name(name) in ("train", "val", "test")]
-    if not any(
-        folder.with_suffix(".txt") for folder in (labels, *(list_folder(labels.path / name) for name in splits))
-    ):
-        return path, {}
-    classes = [line.strip() for line in read_lines(path, options.encoding) if line.strip()]
-    return path, {"names": classes} | ({name: f"images/{name}" for name in splits} or {"train": "images"})
+    if labels.with_suffix(".txt") and not labels.images:
+        return [""]
+    return [path.name for path in labels.subfolders if list_folder(path).with_suffix(".txt")]
 
 
 class Yolo(Split):
@@ -93,6 +109,15 @@ class Yolo(Split):
     def __init__(self, path: Path, config: dict[str, Any], key: str, options: Options) -> None:
         self._file, self._config, self._key, self._options = path, config, key, options
         self.description = f"YOLO labels ({path.name}) in {path.parent}"
+
+    def is_of_another_kind(self) -> bool:
+        """A classifier's data.yaml names a folder of classes, and other programs' files have a section `train`."""
+        given = self._config[self._key]
+        with contextlib.suppress(DatasetError):
+            if isinstance(given, str) and "images" not in given and (folder := self._resolve(given)).is_dir():
+                inner = list_folder(folder)
+                return "images" not in (*inner.folders, folder.parent.name) and not inner.images
+        return isinstance(given, dict)
 
     def classes(self, workers: int) -> Classes:
         return classes_of(self._names())

@@ -13,18 +13,19 @@ from ....errors import ConfigError, DatasetError, SampleError
 from ....fields import MaskField
 from ... import names
 from ...annotations.objects import LEFT_OUT, match_names, training_split
-from ...annotations.pairs import by_stem, paired, split_lists
+from ...annotations.pairs import by_stem, image_folders, paired, split_lists
 from ...annotations.rotation import Annotations
 from ...files import Files, all_files, holds_images
 from ...listing import Choose, Classes, Listing, Match, Names, Priority, Refused, Size, Split, Values, read
 from ...location import Location, list_folder
 from ...options import Options
 from .coding import PROBES, Coding, read_mask
-from .tables import Table, find_table
+from .tables import ROBOFLOW_NAMES, Table, find_table
 
 OPTIONS = ("masks", "colours", "ignore_index")
 _ENDING = re.compile(r"[-_.](mask|seg|segmentation|label|labels|gt|lab|l)$", re.IGNORECASE)
 _BESIDE_SPLIT = re.compile(r"([a-z]+?)[-_ ]?(annot|annotations?|labels?|masks?|gt)", re.IGNORECASE)
+_AMONG_IMAGES = "_mask.png"
 _LISTS = "ImageSets/Segmentation"
 _CITYSCAPES_IMAGE = re.compile(r"_leftImg8bit$")
 _CITYSCAPES_MASK = re.compile(r"_gt(Fine|Coarse)_labelIds(?=\.png$|$)")
@@ -72,7 +73,7 @@ def detect(location: Location, options: Options) -> Match | None:
 def _pair_in(location: Location, options: Options) -> Pair | None:
     """The images and the masks, if the folder holds one folder of each or the options name what it lacks."""
     folder, inner = location.path, location.subfolders
-    images = [path for path in inner if names.IMAGE_FOLDER.fullmatch(path.name) and holds_images(path)]
+    images = [*filter(holds_images, image_folders(location))]
     street_scenes = _cityscapes_folder(inner, "leftImg8bit")
     images = [street_scenes] if street_scenes else images
     if options.masks:
@@ -82,6 +83,8 @@ def _pair_in(location: Location, options: Options) -> Pair | None:
         return Pair(images[0] if len(images) == 1 else folder, masks)
     if street_scenes and (truth := _cityscapes_folder(inner, "gtFine") or _cityscapes_folder(inner, "gtCoarse")):
         return Pair(street_scenes, truth)
+    if not location.is_selection and not options.no_labels and _has_masks_among_images(location):
+        return Pair(folder, folder)
     if len(images) != 1:
         return None
     found = [path for path in inner if names.ANNOTATION_FOLDER.fullmatch(path.name) and holds_images(path)]
@@ -92,6 +95,11 @@ def _pair_in(location: Location, options: Options) -> Pair | None:
             "Name one with --masks."
         )
     return Pair(images[0], found[0]) if found else None
+
+
+def _has_masks_among_images(location: Location) -> bool:
+    """As Roboflow exports them: a.jpg, a_mask.png and a list of the classes."""
+    return ROBOFLOW_NAMES in location.files and any(name.endswith(_AMONG_IMAGES) for name in location.images)
 
 
 def _cityscapes_folder(folders: list[Path], name: str) -> Path | None:
@@ -130,9 +138,14 @@ class MaskFolders(Split):
             image_of = by_stem(images.names, self.pair.images, _CITYSCAPES_IMAGE)
             mask_of = by_stem(label_ids, self.pair.masks, _CITYSCAPES_MASK)
             return _Contents(image_of, mask_of, Table(None, _CITYSCAPES_CLASSES.split(",")), [*images.notes])
-        image_of = by_stem(images.names, self.pair.images)
-        mask_of = by_stem(masks.names, self.pair.masks, _ENDING, image_of)
-        return _Contents(image_of, mask_of, find_table(self._roots, self._options), [*images.notes, *masks.notes])
+        image_names, mask_names, notes = [*images.names], [*masks.names], [*images.notes, *masks.notes]
+        if self.pair.images == self.pair.masks:
+            image_names = [name for name in image_names if not name.endswith(_AMONG_IMAGES)]
+            mask_names = [name for name in mask_names if name.endswith(_AMONG_IMAGES)]
+            notes = [note for note in images.notes if ROBOFLOW_NAMES not in note]
+        image_of = by_stem(image_names, self.pair.images)
+        mask_of = by_stem(mask_names, self.pair.masks, _ENDING, image_of)
+        return _Contents(image_of, mask_of, find_table(self._roots, self._options), notes)
 
     def read(self, workers: int) -> Listing:
         options, own = self._options, self.contents()

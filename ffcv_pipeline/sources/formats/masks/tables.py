@@ -10,7 +10,7 @@ from ....errors import DatasetError
 from ...files import read_lines
 from ...options import Options
 
-_NAMES = "class_names.txt"
+_NAMES, ROBOFLOW_NAMES = "class_names.txt", "_classes.csv"
 # As CVAT, CamVid and others name them.
 _TABLE = re.compile(r"labelmap\.txt|.*class_dict.*\.csv|(.*[-_])?colou?r(s|_?map)\.(txt|csv|tsv)", re.IGNORECASE)
 _GAP = r"[\s,;|]+"
@@ -18,6 +18,7 @@ _COLOUR = re.compile(rf"#([0-9a-fA-F]{{6}})\b|(?<![\w.-])(\d+){_GAP}(\d+){_GAP}(
 _PUNCTUATION = " \t,;:|=\"'()[]"
 _HEADINGS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
 _HEADINGS |= dict.fromkeys(("id", "index", "class_id", "label_id"), "id")
+_HEADINGS |= dict.fromkeys(("name", "names", "class_name", "class name", "label_name"), "name")
 _MOST_IDS = 65535
 EXAMPLE = "with a line such as `road 128 64 128` for each class"
 
@@ -37,23 +38,38 @@ def find_table(folders: Sequence[Path], options: Options) -> Table:
     for folder in folders:
         paths = sorted(path for path in folder.iterdir() if _TABLE.fullmatch(path.name) and path.name[0] != ".")
         for path in paths:
-            if any(map(_COLOUR.search, read_lines(path, options.encoding))):
+            if any(_COLOUR.search(line) or _heading(line)[1] for line in read_lines(path, options.encoding) if line):
                 return _read_colours(path, options.encoding)
         if (path := folder / _NAMES).is_file():
             return Table(path, [line.strip() for line in read_lines(path, options.encoding) if line.strip()])
+        if (path := folder / ROBOFLOW_NAMES).is_file():
+            return _read_numbered_names(path, options.encoding)
     return Table()
+
+
+def _read_numbered_names(path: Path, encoding: str | None) -> Table:
+    """After a heading, each line has a pixel's value and its class."""
+    name_of: dict[int, str] = {}
+    for number, line in enumerate(read_lines(path, encoding)[1:], 2):
+        if line.strip(_PUNCTUATION):
+            value, _, name = (part.strip(' "') for part in line.partition(","))
+            if not re.fullmatch(r"[0-9]{1,5}", value) or name_of.setdefault(int(value), name) != name or not name:
+                raise DatasetError(f"{path}, line {number}: give a new pixel value and its class, as in `1, road`.")
+    return Table(path, [name_of.get(key, str(key)) for key in range(max(name_of, default=-1) + 1)])
 
 
 def _read_colours(path: Path, encoding: str | None) -> Table:
     """Classes are numbered in the order of the lines, unless the table gives ids. A class may have several colours."""
-    lines = [(number, line.strip()) for number, line in enumerate(read_lines(path, encoding), 1)]
+    lines = [(number, line.strip(" ")) for number, line in enumerate(read_lines(path, encoding), 1)]
     lines = [(n, line) for n, line in lines if line.strip(_PUNCTUATION) and (line[0] != "#" or _COLOUR.match(line))]
     columns: list[str] | None = None
     name_of: dict[int, str] = {}
     colours: dict[int, int] = {}
     for number, line in lines:
         try:
-            if columns is None and not colours and not _COLOUR.search(line):  # a title or the heading
+            if (
+                columns is None and not colours and not re.search(rf"\d{_GAP}\d|#\w{{6}}", line)
+            ):  # a title or the heading
                 delimiter, columns = _heading(line)
                 continue
             name, colour, given = _by_columns(line, delimiter, columns) if columns else _by_pattern(line)
@@ -74,19 +90,24 @@ def _read_colours(path: Path, encoding: str | None) -> Table:
 def _heading(line: str) -> tuple[str, list[str] | None]:
     """The delimiter, and what each column holds if the line names one for each of red, green and blue."""
     delimiter = max(",;\t| ", key=lambda mark: (mark != " " and mark in line, line.count(mark)))
-    columns = [_HEADINGS.get(cell.lower(), "name") for cell in _cells(line, delimiter)]
+    columns = [_HEADINGS.get(cell.lower(), "other" if cell else "") for cell in _cells(line, delimiter)]
+    if "name" not in columns and "other" in columns:
+        columns[columns.index("other")] = "name"
     return delimiter, columns if {"r", "g", "b", "name"} <= set(columns) else None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
+    line = line[: csv.field_size_limit() // 2]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
 def _by_columns(line: str, delimiter: str, columns: list[str]) -> tuple[str, int, int | None]:
     cells = _cells(line, delimiter)
-    if len(cells) < len(columns) or any(cells[len(columns) :]):
+    if any(columns[len(cells) :]) or any(cells[len(columns) :]):
         raise ValueError(f"it has {len(cells)} cells, and the heading has {len(columns)}")
-    cell = {column: cells[columns.index(column)] for column in columns}
+    cell = {column: cells[columns.index(column)] for column in filter(None, columns)}
+    if not cell["name"]:
+        raise ValueError("it has no name")
     return cell["name"], _pack([cell[channel] for channel in "rgb"]), _whole(cell["id"]) if "id" in cell else None
 
 
