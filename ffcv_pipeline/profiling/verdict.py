@@ -99,7 +99,7 @@ def _about_storage(report: Report) -> Iterator[str]:
     storage, is_remote = report.storage, is_url(report.dataset.path)
     if _fits(report) and not is_remote:
         seconds = report.dataset.samples_per_epoch / report.cached_images_per_second
-        yield f"It fits in memory, so only the first epoch is this slow. Later ones can load in {seconds:.3g} s."
+        yield f"The dataset fits in memory, so only the first epoch is this slow. Later ones take {seconds:.3g} s."
     elif _reads_randomly(report):
         yield "Use quasi-random order (OrderOption.QUASI_RANDOM with os_cache=False, or data.in_memory=0)."
     if report.dataset.raw_share:

@@ -7,7 +7,7 @@ import torch
 
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.training.distributed.ranks import Ranks
-from ffcv_pipeline.training.step import graphs
+from ffcv_pipeline.training.step import graphs, methods
 from ffcv_pipeline.training.step.reports import Reports
 from tests.cuda.resnets import small_resnet
 from tests.training import steps
@@ -78,13 +78,15 @@ def test_a_replay_that_disagrees_falls_back_with_one_warning(monkeypatch, capsys
     assert capsys.readouterr().err.count("could not be captured") == 1
 
 
-def test_a_model_that_cannot_be_captured_names_the_key(capsys):
+def test_a_model_that_cannot_be_captured_names_the_key(capsys, monkeypatch):
     model = small_resnet(GPU.device)
     model.fc.register_forward_hook(lambda module, inputs, logits: logits + 0 * logits[0, 0].item())
     with pytest.raises(ConfigError, match=r"--training\.cuda_graph=0"):
         take(steps.make_step(model, ranks=GPU, cuda_graph=True)[0], 1)
+    monkeypatch.setattr(methods, "first_custom_part", lambda model: None)  # Or `auto` would not try it.
     step, _ = steps.make_step(model, ranks=GPU)
     assert take(step, 1).isfinite() and "could not be captured" in capsys.readouterr().err
+    assert torch.rand(1, device=GPU.device) < 1  # The generator is not left marked as capturing.
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
 
 

@@ -58,7 +58,8 @@ class Accumulator:
 
     def gradient_norm(self) -> Tensor:
         """Without the loss scale. One sum over all of `sums` would lose digits on the CPU."""
-        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self._gradients))) / self.scale
+        norms = torch._foreach_norm(self._gradients)  # noqa: SLF001
+        return torch.linalg.vector_norm(torch.stack(norms)) / self.scale
 
 
 def build_criterion(settings: TrainingSection) -> Criterion:
