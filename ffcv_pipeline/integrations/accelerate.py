@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.data_loader import DataLoaderAdapter, DataLoaderStateMixin
+from accelerate.data_loader import DataLoaderAdapter, DataLoaderDispatcher, DataLoaderStateMixin
 from accelerate.utils import broadcast_object_list, send_to_device
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data import IterableDataset
 
 from ..errors import ConfigError
 from ..loader import Loader
@@ -19,21 +20,24 @@ from .dataloader.loader import DataLoader
 __all__ = ["PreparedLoader", "keep_dataloader", "prepare"]
 
 Batch = tuple[Any, ...]
+_BUILD_TORCH_LOADER = DataLoaderAdapter.__init__
 
 
 def keep_dataloader() -> None:
-    """From now on, Accelerate builds ffcv_pipeline's DataLoader wherever it would build torch's or torchdata's.
+    """From now on, Accelerate builds ffcv_pipeline's DataLoader for map-style datasets, and not torch's or torchdata's.
 
     Call it once, before `accelerator.prepare` or `Trainer.train`. Accelerate copies a loader's arguments into a new one
     of a fixed class, and has no setting for that class, so this replaces the method that does it.
     """
+    DataLoaderAdapter.__init__ = _build_loader
 
-    def build(adapter: Any, dataset: Any, use_stateful_dataloader: bool = False, **arguments: Any) -> None:
-        adapter.use_stateful_dataloader = use_stateful_dataloader
-        adapter.base_dataloader = DataLoader(dataset, **arguments)
-        adapter.dl_state_dict = adapter.base_dataloader.state_dict()
 
-    DataLoaderAdapter.__init__ = build
+def _build_loader(adapter: Any, dataset: Any, use_stateful_dataloader: bool = False, **arguments: Any) -> None:
+    # An iterable dataset never compiles, and a dispatcher edits the members of torchdata's state.
+    if isinstance(dataset, IterableDataset) or (use_stateful_dataloader and type(adapter) is DataLoaderDispatcher):
+        return _BUILD_TORCH_LOADER(adapter, dataset, use_stateful_dataloader, **arguments)
+    adapter.use_stateful_dataloader, adapter.base_dataloader = use_stateful_dataloader, DataLoader(dataset, **arguments)
+    adapter.dl_state_dict = adapter.base_dataloader.state_dict()
 
 
 def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "PreparedLoader":

@@ -110,6 +110,7 @@ def run_accelerate(dataset, folder):
     keep_dataloader()
     accelerator, loader = start()
     assert loader.is_compiled
+    assert not hasattr(accelerator.prepare(DataLoader(data.ChainDataset([]))), "is_compiled")
     runs |= {"ours": epochs(loader, range(3)), "repeats": epochs(start(repeating())[1], [0])}
 
     accelerator, loader = start()

@@ -171,6 +171,30 @@ def test_images_at_their_own_size(folder):
     compare(dataset, False, batch_size=None)
 
 
+def test_images_of_one_size_compile_also_after_they_are_replaced(tmp_path, pictures):
+    (tmp_path / "a").mkdir()
+    for side in (20, 30):
+        for number, picture in enumerate(pictures[:3]):
+            Image.fromarray(picture[:side, :side]).save(tmp_path / f"a/{number}.png")
+        compare(ImageFolder(tmp_path, T.ToTensor()))
+
+
+def test_two_iterators_meet_the_same_bad_file(root):
+    dataset = create_dataset("", str(root), transform=CENTRE)
+    dataset.reader.samples[1] = __file__, 1
+    loader = DataLoader(dataset, 12)
+    for pair in zip(loader, loader, data.DataLoader(dataset, 12), strict=True):
+        assert_alike(pair[:2], (pair[2], pair[2]))
+
+
+@pytest.mark.slow
+def test_spawned_workers(folder, root):
+    transform = T.Compose([CENTRE, T.Lambda(torch.neg)])
+    parts = folder(transform), Reader(root, transform=transform), create_dataset("", str(root), transform=transform)
+    ours = DataLoader(dataset := data.ConcatDataset(parts), 24, num_workers=1, multiprocessing_context="spawn")
+    assert_alike(list(ours), list(data.DataLoader(dataset, 24)))
+
+
 def test_a_custom_loader_is_called(folder):
     opened = []
     dataset = folder(CENTRE, loader=lambda path: opened.append(path) or Image.new("RGB", (50, 50), "red"))

@@ -39,14 +39,14 @@ class _Engine:
         self._start()
 
     def slots(self, keys: np.ndarray) -> np.ndarray:
-        return _own_slots(self.part, keys)
+        return _own_slots(self.part, self._bad, keys)
 
     def take(self) -> tuple[Any, ...]:
         while True:
             try:
                 outputs = () if self._batches is None else next(self._batches)
             except BadSample as error:
-                if not self.part.asks_dataset or error.sample_id in self.part.source.bad:
+                if not self.part.asks_dataset or error.sample_id in self._bad:
                     raise
                 self.part.source.bad.add(error.sample_id)
                 self._start()
@@ -62,23 +62,24 @@ class _Engine:
 
     def _start(self) -> None:
         part, self._batches = self.part, None
+        self._bad = frozenset(part.source.bad)  # Another iterator may add to it.
         self._keys, keys = itertools.tee(self._keys)
-        spare = next((one for one in range(len(part.source.reader)) if one not in part.source.bad), None)
+        spare = next((one for one in range(len(part.source.reader)) if one not in self._bad), None)
         if spare is not None:
             epoch = Epoch(part.spec, part.plan, part.resources(), {}, self._key, None)
-            self._batches = Batches(epoch, _requests(part, keys, spare), 0, Position(), time.perf_counter())
+            self._batches = Batches(epoch, _requests(part, self._bad, keys, spare), 0, Position(), time.perf_counter())
 
 
-def _own_slots(part: Part, keys: np.ndarray) -> np.ndarray:
+def _own_slots(part: Part, bad: frozenset[int], keys: np.ndarray) -> np.ndarray:
     ids = ids_of(keys) - part.first_id
     is_own = (ids >= 0) & (ids < len(part.source.reader))
-    return np.flatnonzero(is_own & ~np.isin(ids, list(part.source.bad)) if part.source.bad else is_own)
+    return np.flatnonzero(is_own & ~np.isin(ids, list(bad)) if bad else is_own)
 
 
-def _requests(part: Part, batches: Iterator[np.ndarray], spare: int) -> Iterator[Batch]:
+def _requests(part: Part, bad: frozenset[int], batches: Iterator[np.ndarray], spare: int) -> Iterator[Batch]:
     filler = np.array([spare])
     for keys in batches:
-        own = keys[_own_slots(part, keys)]
+        own = keys[_own_slots(part, bad, keys)]
         yield Batch(ids_of(own) - part.first_id, own, 0) if len(own) else Batch(filler, filler, 0)
 
 

@@ -32,6 +32,7 @@ from .translate import Untranslatable, translate
 
 _MOST_PARTS = 8  # Each has its own threads.
 _CACHE_BYTES = 10**9
+_SIZES_TRIED = 8
 _REGISTER = "replace that transform, or give it a stage with ffcv_pipeline.register_transform"
 
 
@@ -139,10 +140,23 @@ def _make_part(loader: DataLoader[Any], leaves: list[Leaf], first_id: int, sourc
         cache_bytes=_CACHE_BYTES,
     )
     try:
+        if translation.size is None and batch_size > 1 and _has_several_sizes(source.reader, image_name):
+            raise SizesDiffer
         plan = make_plan(spec, GeneratedCode())
     except SizesDiffer:
         raise Obstacle("the transform gives images of different sizes", "end its geometry with a crop") from None
     return Part(first_id, source, spec, plan, translation.sample_type, isinstance(first, FolderLeaf))
+
+
+def _has_several_sizes(reader: Reader, image_name: str) -> bool:
+    """A few images usually show it, which spares the plan its pass over all of their headers."""
+    if reader.columns[image_name].is_known:
+        return False
+    try:
+        rows = reader.dataset.read(np.linspace(0, len(reader) - 1, _SIZES_TRIED, dtype=np.int64)).rows[image_name]
+    except DatasetError:
+        return False
+    return len(set(rows[["height", "width"]].tolist())) > 1
 
 
 def pins_memory(loader: DataLoader[Any]) -> bool:

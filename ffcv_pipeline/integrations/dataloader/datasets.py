@@ -192,13 +192,14 @@ def reader_of_paths(paths: Sequence[Any]) -> Reader:
         texts = list(map(os.fsdecode, paths))
     except TypeError:
         raise Obstacle("the dataset's samples are not paths", "put paths in its samples") from None
+    changed = os.path.getmtime(texts[0]) if os.path.exists(texts[0]) else None
     images = ImageList(
         f"the dataset of {texts[0]}",
         Names(Names.pack(texts)),
         lambda sample_id: Extent(texts[sample_id]),
         texts.__getitem__,
         _PillowDecoding(),
-        settings={"folder": os.getcwd(), "decoding": "Pillow"},  # They tell cached sizes apart.
+        settings={"folder": os.getcwd(), "changed": changed},  # Cached sizes are those of these very files.
     )
     return Reader(InPlaceDataset(images))
 
