@@ -277,3 +277,18 @@ def test_batches_belong_to_the_caller_and_threads_end_with_the_iterator(folder):
 def test_pin_memory(folder, collate_fn):
     loader = compare(folder(CENTRE), pin_memory=True, collate_fn=collate_fn)
     assert all(images.is_pinned() and labels.is_pinned() for images, labels in loader)
+
+
+def test_images_are_pinned_off_the_thread_of_the_caller(folder, monkeypatch):
+    pinned, expected = [], list(data.DataLoader(folder(CENTRE), 24))
+
+    def pin(tensor):
+        pinned.append((tensor.ndim, threading.current_thread() is threading.main_thread()))
+        return tensor
+
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
+    assert_alike(list(DataLoader(folder(CENTRE), 24, pin_memory=True)), expected)
+    assert pinned[0] == (4, False) and (1, True) in pinned
