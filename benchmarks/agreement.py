@@ -37,7 +37,7 @@ def run(data, rounds):
         theirs = torch.utils.data.DataLoader(originals, _BATCH, sampler=chosen)
         ratios, agreements = [], []
         for (images,), (expected, _) in zip(ours, theirs, strict=True):
-            ratios += map(psnr, images.numpy(), expected.numpy())
+            ratios += map(psnr, images.flatten(1).numpy(), expected.flatten(1).numpy())
             first, second = (model(normalise(batch.float())).argmax(1) for batch in (images, expected))
             agreements += (first == second).tolist()
         row(name, f"{np.median(ratios):.1f}", f"{min(ratios):.1f}", f"{np.mean(agreements):.1%}")

@@ -1,6 +1,7 @@
 """Translated pipelines against the transforms of torchvision and timm that they stand for."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -131,6 +132,28 @@ def test_without_a_resize_the_images_keep_their_size(path):
     assert torch.equal(ours(path, v1.ToTensor(), [1], batch_size=1), theirs(v1.ToTensor(), [1]))
     with pytest.raises(PipelineError, match="differ in size"):
         ours(path, v1.ToTensor())
+
+
+def test_a_size_that_only_most_images_get_is_an_error(path):
+    class Shorten:
+        pass
+
+    class ShortenStage(SampleStage):
+        apply = staticmethod(DarkenStage.apply)
+
+        def output_state(self, state):
+            return replace(state, shape=(min(state.shape[0], 50), 9, 3))
+
+    register_transform(Shorten, lambda given: ShortenStage())
+    with pytest.raises(PipelineError, match="makes sample 2 47 x 9 and others 50 x 9"):
+        ours(path, v1.Compose([Shorten(), v1.ToTensor()]))
+
+
+def test_a_photo_that_a_library_decodes_takes_its_own_route_too(tmp_path):
+    for index, image in enumerate(IMAGES):
+        (tmp_path / str(index)).mkdir()
+        Image.fromarray(image).save(tmp_path / str(index) / "a.png")
+    assert_same(tmp_path, v1.Compose([*FIXED["turn first"](v1), v1.ToTensor()]))
 
 
 def timm_training(**arguments):
@@ -267,7 +290,7 @@ class DarkenStage(SampleStage):
 
     @staticmethod
     def apply(source, target, amount):
-        for at in range(source.size):
+        for at in range(target.size):
             target.flat[at] = max(source.flat[at] - amount, 0)
 
 

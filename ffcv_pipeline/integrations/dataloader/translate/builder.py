@@ -135,7 +135,7 @@ class Builder:
             paint = np.resize(stage.value, (len(table), 1, 1))
         else:
             raise Mismatch(f"has {stage.value.size} values for {len(table)} channels")
-        self.erasers.append((stage, torch.tensor(paint, dtype=table.dtype).as_subclass(type(self.ramp))))
+        self.erasers.append((stage, table.new_tensor(paint).as_subclass(type(self.ramp))))
 
     def fill(self, given: Any) -> Any:
         """The levels that become this colour. None is 0."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from ....errors import PipelineError
 from ....fields.decoders.image_step import Cropping, Windows, image_step, require_images, whole_images
 from ....format.column import Column
 from ....kernels.augment.pixels import look_up_planes
@@ -48,20 +49,28 @@ class EachSizeDecoder(Stage):
         assert isinstance(decoder, KernelStep)
 
         @functools.lru_cache(_SIZES_KEPT)
-        def route(height: int, width: int) -> tuple[State, list[KernelStep]]:
+        def route(height: int, width: int) -> tuple[State, list[KernelStep], State]:
+            """The decoded image, the steps after that, and their result."""
             decoded = replace(decoder.output, shape=(height, width, 3))
-            return decoded, bind_all(stages, decoded, replace(column, sample=0))
+            steps = bind_all(stages, decoded, replace(column, sample=0))
+            return decoded, steps, steps[-1].output if steps else decoded
+
+        output = route(*map(int, sizer(*LARGE_SIZE)))[2]
 
         def legs(context: Context) -> list[Leg]:
             rows, call, groups, result = context.rows(column), decoder.prepare(context), defaultdict(list), []
             for slot, size in enumerate(resized_lengths(sizer, rows["height"], rows["width"]).tolist()):
                 groups[tuple(size)].append(slot)
             for size, slots in groups.items():
-                samples, (decoded, steps) = np.array(slots), route(*size)
+                samples, (decoded, steps, last) = np.array(slots), route(*size)
+                if last.shape != output.shape:  # The last kernel would write past its place in the batch.
+                    raise PipelineError(
+                        f"the transform makes sample {context.ids[slots[0]]} {last.shape[0]} x {last.shape[1]} and "
+                        f"others {output.shape[0]} x {output.shape[1]}. End it with a crop or a Resize to one size"
+                    )
                 result += [Leg(call, samples, samples, None, decoded), *route_legs(steps, decoded, context, samples)]
             return result
 
-        output = route(*map(int, sizer(*LARGE_SIZE)))[1][-1].output
         # The Python for a batch takes too long for `next()`.
         return ChainStep(output, run_chain, legs=legs, reads_storage=True, runs_user_code=True)
 

@@ -36,7 +36,7 @@ _RULES: dict[str, dict[str, Rule]] = {
     **timm_rules.RULES,
 }
 _REGISTERED: dict[type, MakeStages] = {}
-_TRIAL_SHAPES = (*LARGE_SIZE, 3), (LARGE_SIZE[1] + 1000, LARGE_SIZE[0], 3)
+_TRIAL_SHAPES = (*LARGE_SIZE, 3), (3 * LARGE_SIZE[1], LARGE_SIZE[0], 3)
 
 
 class Translation(NamedTuple):
@@ -127,7 +127,8 @@ def _geometry_first(stages: list[tuple[Stage, Any]]) -> list[tuple[Stage, Any]]:
         return stages
     end = early + 1
     is_grey = all(type(stage) is T.Grayscale for stage, _ in stages[:early])
-    if is_grey and end < len(stages) and type(stages[end][0]) is T.CenterCrop:
+    crop = stages[end][0] if end < len(stages) else None
+    if is_grey and type(crop) is T.CenterCrop and not crop.fill.any():
         end += 1  # A flip would move such a crop by a pixel.
     return [*stages[early:end], *stages[:early], *stages[end:]]
 
