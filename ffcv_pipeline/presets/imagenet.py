@@ -100,7 +100,7 @@ def imagenet_loader(
             that has both splits, `train` chooses one.
         batch_size: For one rank.
         resolution: The side of the images.
-        interpolation: As for the decoders: "area", "bilinear" or "bicubic".
+        interpolation: As for the decoders: "area", "bilinear", "bicubic", "lanczos" or "random".
         train: A random resized crop and a flip, in random order, without a last short batch. Otherwise a centre crop
             of every image exactly once, in order.
         device: By default this rank's GPU, or the CPU if there is none. With `distributed="auto"` it is found as each
