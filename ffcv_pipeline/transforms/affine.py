@@ -51,7 +51,9 @@ class RandomRotation(Stage):
 
 
 class RandomAffine(Stage):
-    """Shear, rotate clockwise, scale and shift by random amounts. The other arguments are as for RandomRotation.
+    """Shear, rotate clockwise, scale and shift by random amounts.
+
+    `degrees`, `interpolation`, `fill` and `center` are as for RandomRotation.
 
     Args:
         translate: The largest shift across and down, as shares of the width and the height.

@@ -90,7 +90,7 @@ def erase(source: Image, target: Image, box: np.record, constants: Span, scratch
     places, state = paint_size // pixel_size - box.width + 1, box.seed
     if address_of(target.data) != address_of(source.data):
         copy(target.data, source.data, len(source.data))
-    for plane in range(planes if box.width else 0):
+    for plane in range(planes if box.height and box.width else 0):
         paint, corner = (
             constants + plane * paint_size,
             target.data + ((plane * height + box.top) * width + box.left) * pixel_size,

@@ -154,7 +154,7 @@ def _decoding(stages: list[Stage], count: int, size: tuple[int, int] | None) -> 
     """The decoder, which does the first `count` stages if they give one size, and then the other stages."""
     if size is None:
         return [SimpleRGBImageDecoder(), *stages]
-    first = stages[0]
+    first: Any = stages[0]
     if type(first) is T.RandomResizedCrop:
         crop = arguments.size(first, "size", first.size), first.scale, first.ratio
         return [RandomResizedCropRGBImageDecoder(*crop, interpolation=first.interpolation), *stages[1:]]
