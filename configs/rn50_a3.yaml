@@ -9,10 +9,8 @@ resolution:
   min_res: 160
   max_res: 160
 augmentation:
-  policy: randaugment
-  policy_interpolation: bilinear
-  num_ops: 1  # timm draws two operations, and applies each half of the time.
-  magnitude: 18  # Of 30, for timm's 6 of 10.
+  policy: timm
+  timm_policy: rand-m6-mstd0.5-inc1
   mixup_alpha: 0.1
   cutmix_alpha: 1.0
 lr:

@@ -37,7 +37,7 @@ def build_train_loader(
         scale=config.augmentation.crop_scale,
         flip=config.augmentation.horizontal_flip,
         global_batch_size=global_batch_size,
-        transforms=list(transforms_for(config.augmentation, normalisation(config)["mean"])),
+        transforms=list(transforms_for(config.augmentation, normalisation(config)["mean"], config.data.interpolation)),
         mixup_alpha=config.augmentation.mixup_alpha,
         cutmix_alpha=config.augmentation.cutmix_alpha,
         num_classes=datasets.num_classes if is_mixed else None,
@@ -83,7 +83,8 @@ def _common_arguments(config: Config, ranks: Ranks, dtype: torch.dtype) -> dict[
     }
 
 
-def transforms_for(settings: AugmentationSection, mean: ArrayLike) -> Iterator[Operation]:
+def transforms_for(settings: AugmentationSection, mean: ArrayLike, interpolation: str) -> Iterator[Operation]:
+    mean_colour = np.clip(mean, 0, 255).round().tolist()
     if settings.crop_padding:  # The same as RandomCrop with padding, at whatever resolution an epoch has.
         yield transforms.RandomTranslate(settings.crop_padding)
     if settings.vertical_flip:
@@ -92,6 +93,9 @@ def transforms_for(settings: AugmentationSection, mean: ArrayLike) -> Iterator[O
         yield transforms.RandAugment(settings.num_ops, settings.magnitude, interpolation=settings.policy_interpolation)
     elif settings.policy == "trivialaugment":
         yield transforms.TrivialAugmentWide(interpolation=settings.policy_interpolation)
+    elif settings.policy == "timm":
+        warps = "random" if interpolation == "area" else interpolation
+        yield transforms.TimmRandAugment(settings.timm_policy, warps, mean_colour)
     if settings.color_jitter or settings.hue:
         strength = settings.color_jitter
         yield transforms.ColorJitter(strength, strength, strength, settings.hue, p=settings.color_jitter_p)
@@ -102,4 +106,4 @@ def transforms_for(settings: AugmentationSection, mean: ArrayLike) -> Iterator[O
     if settings.solarize:
         yield transforms.RandomSolarize(128, settings.solarize)
     if settings.random_erasing:
-        yield transforms.RandomErasing(settings.random_erasing, value=np.clip(mean, 0, 255).round().tolist())
+        yield transforms.RandomErasing(settings.random_erasing, value=mean_colour)

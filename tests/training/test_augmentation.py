@@ -3,7 +3,7 @@ import torch
 
 from ffcv_pipeline import imagenet_loader, transforms
 from ffcv_pipeline.training.step.learner import Learner
-from tests.training.helpers import assert_identical
+from tests.training.helpers import assert_identical, cli
 
 EVERYTHING = {
     "crop_padding": 2,
@@ -42,6 +42,10 @@ def as_settings(keys):
     [
         (EVERYTHING, {"transforms": BY_HAND, "mixup_alpha": 0.2, "cutmix_alpha": 1}),
         ({"policy": "trivialaugment"}, {"transforms": [transforms.TrivialAugmentWide()]}),
+        (
+            {"policy": "timm", "timm_policy": "rand-m6-n3-inc1"},
+            {"transforms": [transforms.TimmRandAugment("rand-m6-n3-inc1", "random", (124, 116, 104))]},
+        ),
         ({"policy": "none"}, {}),
     ],
 )
@@ -56,6 +60,11 @@ def test_the_model_gets_what_the_keys_describe(trainer, monkeypatch, keys, argum
     trainer.run(training__epochs=1, lr__lr_peak_epoch=0, **as_settings(keys))
     expected = list(imagenet_loader(trainer.train_file, True, 12, 32, "cpu", seed=0, **arguments))
     torch.testing.assert_close(seen, expected, rtol=0, atol=0)
+
+
+def test_a_wrong_timm_policy_is_refused_before_any_work():
+    result = cli("train", "--dry-run", "--config-file", "rn50_a3", "--augmentation.timm_policy=rand-q9")
+    assert result.status and "augmentation.timm_policy" in result.err and "RandAugment strings" in result.err
 
 
 def test_soft_labels_train_and_resume_exactly(trainer):

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, field
 from pydantic.fields import FieldInfo
 
 from ..._utils.credentials import without_credentials
+from ...errors import ConfigError
 
 TIMM = "timm:"
 GIVEN = " given to train()"  # After a class's name, it stands in `model.arch` for a model that came as an object.
@@ -160,10 +161,19 @@ class AugmentationSection(Section):
     horizontal_flip: bool = key(True, "Mirror half of the images. With 0, `validation.lr_tta` is 0 by default.")
     crop_padding: int = key(0, "Pad by this many black pixels, then crop back to the resolution at random.", ge=0)
     vertical_flip: float = key(0, "The chance of `RandomVerticalFlip`.", ge=0, le=1)
-    policy: Literal["none", "randaugment", "trivialaugment"] = key("none", "`RandAugment` or `TrivialAugmentWide`.")
-    policy_interpolation: Literal["nearest", "bilinear"] = key("nearest", "For the policy's shears and rotations.")
+    policy: Literal["none", "randaugment", "trivialaugment", "timm"] = key(
+        "none", "`RandAugment`, `TrivialAugmentWide` or `TimmRandAugment`."
+    )
+    policy_interpolation: Literal["nearest", "bilinear"] = key(
+        "nearest", "`randaugment` and `trivialaugment`: the filter of their shears and rotations."
+    )
     num_ops: int = key(2, "`randaugment`: operations for each image.", ge=0)
     magnitude: int = key(9, "`randaugment`: their strength.", ge=0, le=30)
+    timm_policy: str = key(
+        "rand-m9-mstd0.5-inc1",
+        "`timm`: its RandAugment string. As in timm, it fills with the mean colour and warps with "
+        "`data.interpolation`, or for `area` with bilinear or bicubic at random.",
+    )
     color_jitter: float = key(0, "`ColorJitter`'s brightness, contrast and saturation.", ge=0)
     hue: float = key(0, "`ColorJitter`'s hue.", ge=0, le=0.5)
     color_jitter_p: float = key(1, "The chance of `ColorJitter`.", ge=0, le=1)
@@ -173,6 +183,17 @@ class AugmentationSection(Section):
     random_erasing: float = key(0, "The chance of `RandomErasing`, which paints the mean colour.", ge=0, le=1)
     mixup_alpha: float = key(0, "Above 0, mixup with soft labels, within each micro-batch.", ge=0)
     cutmix_alpha: float = key(0, "Likewise CutMix. With both, each micro-batch gets one of the two.", ge=0)
+
+    @field_validator("timm_policy")
+    @classmethod
+    def _known_sections(cls, text: str) -> str:
+        from ...transforms import TimmRandAugment  # It imports torch, which listing the keys must not.
+
+        try:
+            TimmRandAugment(text)
+        except ConfigError:
+            raise ValueError("one of timm's RandAugment strings, such as rand-m9-mstd0.5-inc1") from None
+        return text
 
     @field_validator("crop_scale", mode="before")
     @classmethod
