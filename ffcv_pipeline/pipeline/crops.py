@@ -1,5 +1,6 @@
 """Choosing crops, for a whole batch at once. A crop is (top, left, height, width)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,9 +35,11 @@ def random_crops(
     return crops[0], crops[1], crops[2], crops[3]
 
 
-def centre_crops(heights: np.ndarray, widths: np.ndarray, ratio: float) -> Crops:
-    side = np.maximum((ratio * np.minimum(heights, widths)).astype(np.int64), 1)
-    return (heights - side) // 2, (widths - side) // 2, side, side
+def centre_crops(heights: np.ndarray, widths: np.ndarray, ratio: float, size: tuple[int, int]) -> Crops:
+    """`ratio` of the largest crop that has the proportions of `size`."""
+    largest = np.minimum(heights, widths * size[0] / size[1]), np.minimum(widths, heights * size[1] / size[0])
+    rows, columns = (np.maximum((ratio * side).astype(np.int64), 1) for side in largest)
+    return (heights - rows) // 2, (widths - columns) // 2, rows, columns
 
 
 @numba.njit(nogil=True)
@@ -64,9 +67,21 @@ def get_center_crop(height: int, width: int, scale: Any, ratio: float) -> tuple[
     return (height - side) // 2, (width - side) // 2, side, side
 
 
-# Compiled, they draw from Numba's generator, which the loader seeds for each sample.
+# Compiled, it draws from Numba's generator, which the loader seeds for each sample.
 compiled_random_crop = numba.njit(nogil=True)(get_random_crop)
-compiled_center_crop = numba.njit(nogil=True)(get_center_crop)
+
+
+@functools.lru_cache(16)
+def compiled_center_crop(size: tuple[int, int]) -> Any:
+    """`centre_crops` for one image, with the arguments of `get_center_crop`."""
+    out_height, out_width = size
+
+    def crop(height: int, width: int, scale: Any, ratio: float) -> tuple[int, int, int, int]:
+        rows = max(int(ratio * min(height, width * out_height / out_width)), 1)
+        columns = max(int(ratio * min(width, height * out_width / out_height)), 1)
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+    return numba.njit(nogil=True)(crop)
 
 
 def interpolation_code(owner: object, interpolation: Any) -> int:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ffcv_pipeline import Loader
 from ffcv_pipeline import transforms as T
-from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
+from ffcv_pipeline.fields.decoders import RandomResizedCropRGBImageDecoder
 from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.reader import Reader
 from tests.support.pictures import picture, write_images
@@ -24,7 +24,8 @@ def test_filters_match_pillow(tmp_path, interpolation, mode, worst, mean):
     path = write_images(tmp_path / "a.ffcv", [picture(0, 96, 128) // 2 + 64], write_mode=mode)
     crop = Image.fromarray(Reader(path)[0][0][:, 16:112])
     for height, width in [(31, 31), (64, 150), (130, 40)]:
-        [ours] = epoch(path, [CenterCropRGBImageDecoder((height, width), 1, interpolation=interpolation)])
+        square = {"scale": (1, 1), "ratio": (1, 1)}  # No such crop fits, which leaves the central square.
+        [ours] = epoch(path, [RandomResizedCropRGBImageDecoder((height, width), **square, interpolation=interpolation)])
         errors = np.abs(
             ours.astype(int) - np.asarray(crop.resize((width, height), Image.Resampling[interpolation.upper()]))
         )

@@ -1,5 +1,6 @@
 """Decoders of images."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -134,7 +135,7 @@ class RandomResizedCropRGBImageDecoder(ResizedCropRGBImageDecoder):
 
 
 class CenterCropRGBImageDecoder(ResizedCropRGBImageDecoder):
-    """The central square whose side is `ratio` times the image's shorter side."""
+    """The middle of the image: `ratio` of the height and width of the largest crop with the output's proportions."""
 
     def __init__(
         self, output_size: Sequence[int], ratio: float, *, interpolation: str = "area", channels: int = 3
@@ -144,12 +145,15 @@ class CenterCropRGBImageDecoder(ResizedCropRGBImageDecoder):
 
     @property
     def get_crop_generator(self) -> CropGenerator:
-        return crops.compiled_center_crop
+        height, width = _size_and_filter(self)[0]
+        divisor = math.gcd(height, width)  # Another resolution of the same proportions compiles nothing.
+        return crops.compiled_center_crop((height // divisor, width // divisor))
 
     def _chooser(self) -> ChooseCrops:
         if not (ratio := arguments.number(self, "ratio", self.ratio, 0, 1)):
             raise arguments.refuse(self, "ratio", self.ratio, "a number above 0, such as 224 / 256")
-        return lambda draws, heights, widths: crops.centre_crops(heights, widths, ratio)
+        size = _size_and_filter(self)[0]
+        return lambda draws, heights, widths: crops.centre_crops(heights, widths, ratio, size)
 
 
 class ResizeRGBImageDecoder(SimpleRGBImageDecoder):
