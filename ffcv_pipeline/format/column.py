@@ -11,8 +11,9 @@ import numpy as np
 class Column:
     """`field` says how the values are stored. `table` is `metadata`, or a function that works it out.
 
-    The planner sets the other two. `follows` is the `ImageGeometry` of the image that the field is tied to. `sample`
-    is the one sample that a plan is made for, where images are loaded at their own size.
+    The planner sets the next three. `follows` is the `ImageGeometry` of the image that the field is tied to. `sample`
+    is the one sample that a plan is made for, where images are loaded at their own size. `size_varies` says that the
+    stage will be bound to other sizes too.
 
     `as_stored` is given for a custom field in a dataset of several files. Only its own decoder knows which members are
     pointers, so it is run on one file's samples at a time. This is the metadata as stored, and each sample's base.
@@ -23,6 +24,7 @@ class Column:
     table: np.ndarray | Callable[[], np.ndarray]
     follows: Any = None
     sample: int | None = None
+    size_varies: bool = False
     as_stored: tuple[np.ndarray, np.ndarray] | None = None
 
     @property

@@ -145,7 +145,7 @@ class PreparedLoader:
         """Load a `state`. After one from an epoch's last batch comes the next epoch, as with Accelerate's loaders."""
         self.loader.load_state_dict(state)
         self._finished = None
-        if state["position"] and not self.loader.spec.schedule().count(_positions_left(self.loader)):
+        if state["position"] and not self.loader.spec.steps(state["epoch"]).count(state["position"]):
             self._finished = state
             self.loader.set_epoch(state["epoch"] + 1)
 
@@ -164,11 +164,6 @@ class PreparedLoader:
             epoch.close()
 
 
-def _positions_left(loader: Loader) -> int:
-    """In the epoch that the next `iter()` gives."""
-    return max(loader.spec.count_positions(loader.next_epoch) - loader.cursor.upcoming.position, 0)
-
-
 class _Epoch(DataLoaderStateMixin):
     """One pass over a loader. `accumulate` and `gather_for_metrics` read its `end_of_dataloader` and `remainder`."""
 
@@ -180,12 +175,12 @@ class _Epoch(DataLoaderStateMixin):
         self.batches: Any = None
 
     def start(self) -> None:
-        schedule, positions = self._loader.spec.schedule(), _positions_left(self._loader)
-        self.batches, self.batches_left = iter(self._loader), schedule.count(positions)
+        steps, position = self._loader.spec.steps(self._loader.next_epoch), self._loader.cursor.upcoming.position
+        self.batches_left, self.batches = steps.count(position), iter(self._loader)
         self._position = self._loader.cursor.reached
         self._hook = register_optimizer_step_post_hook(self._note_step) if self._is_validation else None
         self.begin()
-        self.remainder = schedule.count_before_padding(positions)
+        self.remainder = steps.count_before_padding(position)
 
     def take(self) -> Batch:
         batch = next(self.batches)
@@ -196,10 +191,9 @@ class _Epoch(DataLoaderStateMixin):
     def take_number(self, number: int) -> Batch:
         """The first call says where in the epoch to start, whatever position was loaded. The others follow it."""
         if self.batches is None:
-            schedule = self._loader.spec.schedule()
-            step, micro_batch = divmod(number, schedule.micro_batches)
+            step, micro_batch = divmod(number, self._loader.micro_batches)
             epoch = self._loader.next_epoch
-            self._loader.cursor.seek(epoch, schedule.step_start(self._loader.spec.count_positions(epoch), step))
+            self._loader.cursor.seek(epoch, self._loader.spec.steps(epoch).step_start(step))
             self.start()
             for _ in range(micro_batch):
                 self.take()

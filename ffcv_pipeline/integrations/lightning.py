@@ -100,14 +100,13 @@ def _start_training_epoch(loader: "Loader", trainer: Any, finished: int) -> None
     _EPOCHS_COUNTED_TWICE[loop] = twice = max(finished - loaded.epoch // passes - moves_on, twice)
     if moves_on:
         return cursor.seek((finished - twice) * stride, 0)
-    positions = loader.spec.count_positions(loaded.epoch)
+    steps = loader.spec.steps(loaded.epoch)
     if is_at_end:  # Lightning asks for one more batch, which limit_train_batches may have left.
-        return cursor.seek(loaded.epoch, positions)
+        return cursor.seek(loaded.epoch, steps.length)
 
     # The state counts the batches handed out, and Lightning those that were trained on. After an exception they differ.
-    schedule = loader.spec.schedule()
-    step, micro_batch = divmod(done - loaded.epoch % passes * len(loader), schedule.micro_batches)
-    start, end = (schedule.step_start(positions, number) for number in (step, step + 1))
+    step, micro_batch = divmod(done - loaded.epoch % passes * len(loader), loader.micro_batches)
+    start, end = steps.step_start(step), steps.step_start(step + 1)
     if step >= 0 and (loaded.position == start or (loaded.position == end and not was_saved_in_step)):
         progress.is_last_batch = False  # Or Lightning would end the epoch without the batch that failed.
         return cursor.seek(loaded.epoch, start, micro_batch)

@@ -4,13 +4,22 @@ import math
 
 import numpy as np
 
-from .._jit import inline, native, span_at
+from .._jit import Span, inline, native, record_at, span_at
 from .simd.bits import top_bits, wrapping_add
 
 _GOLDEN_GAMMA, _FIRST_FACTOR, _SECOND_FACTOR = (
     word - (1 << 64) for word in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 )
 _TRIES = 10
+_IOU_ROUNDS = 200  # Then the image stays whole. torchvision would try for ever if no option leaves it so.
+# `height` and `width` arrive as the image's. `boxes` points to float32 rows, of which the last may be infinite.
+IOU_CROP = np.dtype([(name, np.int64) for name in ("stream", "boxes", "top", "left", "height", "width", "is_cropped")])
+# `options` points to float64: the least IoU for each option, from 0 on. The scales are at most 1.
+IOU_LIMITS = np.dtype(
+    [(name, np.int64) for name in ("rows", "columns", "options", "option_count", "trials")]
+    + [(name, np.float64) for name in ("min_scale", "max_scale", "min_ratio", "max_ratio")]
+)
+_IOU_CROP_SIZE = IOU_CROP.itemsize
 
 
 @inline
@@ -66,4 +75,47 @@ def fill_crops(streams_address: int, count: int, limits_address: int, crops_addr
     for i in range(count):
         crop = random_crop(streams[i], heights[i], widths[i], (limits[0], limits[1]), (limits[2], limits[3]))
         tops[i], lefts[i], heights[i], widths[i] = crop
+    return 0
+
+
+@inline
+def _best_overlap(boxes: Span, columns: int, top: int, left: int, height: int, width: int) -> float:
+    """The highest IoU with the crop among the boxes whose centre is inside it, or -1 if there are none."""
+    best = -1.0
+    for at in range(0, len(boxes), columns):
+        x1, y1, x2, y2 = 1.0 * boxes[at], 1.0 * boxes[at + 1], 1.0 * boxes[at + 2], 1.0 * boxes[at + 3]
+        if x1 == math.inf:
+            break
+        if left < (x1 + x2) / 2 < left + width and top < (y1 + y2) / 2 < top + height:
+            shared = (min(x2, left + width) - max(x1, left)) * (min(y2, top + height) - max(y1, top))
+            best = max(best, shared / ((x2 - x1) * (y2 - y1) + height * width - shared))
+    return best
+
+
+@inline
+def _draw_iou_crop(crop: np.record, limits: np.record) -> None:
+    boxes = span_at(crop.boxes, np.float32, limits.rows * limits.columns)
+    options, drawn = span_at(limits.options, np.float64, limits.option_count), 0
+    for _ in range(_IOU_ROUNDS):
+        least, drawn = options[int(_fraction(_word(crop.stream, drawn)) * len(options))], drawn + 1
+        if least >= 1:
+            return
+        for _ in range(limits.trials):
+            spread, drawn = limits.max_scale - limits.min_scale, drawn + 4
+            height = int(crop.height * (limits.min_scale + spread * _fraction(_word(crop.stream, drawn - 4))))
+            width = int(crop.width * (limits.min_scale + spread * _fraction(_word(crop.stream, drawn - 3))))
+            if height < 1 or width < 1 or not limits.min_ratio <= width / height <= limits.max_ratio:
+                continue
+            top = int((crop.height - height) * _fraction(_word(crop.stream, drawn - 2)))
+            left = int((crop.width - width) * _fraction(_word(crop.stream, drawn - 1)))
+            if _best_overlap(boxes, limits.columns, top, left, height, width) >= least:
+                crop.top, crop.left, crop.height, crop.width, crop.is_cropped = top, left, height, width, 1
+                return
+
+
+@native
+def fill_iou_crops(crops_address: int, count: int, limits_address: int) -> int:
+    """As torchvision's RandomIoUCrop, for `count` IOU_CROP records and one IOU_LIMITS."""
+    for i in range(count):
+        _draw_iou_crop(record_at(crops_address + i * _IOU_CROP_SIZE, IOU_CROP), record_at(limits_address, IOU_LIMITS))
     return 0

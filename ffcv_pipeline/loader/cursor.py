@@ -16,6 +16,7 @@ _DIFFERENCES = {
     "order": "another order",
     "samples": "other indices or weights",
     "ranks": "another number of ranks, which an order of your own cannot change",
+    "buckets": "other buckets, another global batch size or another drop_last, which rearrange an epoch of buckets",
 }
 
 
@@ -98,7 +99,11 @@ class Cursor:
         for key in ("seed", "epoch", "position"):
             if not isinstance(state.get(key), int) or state[key] < 0:
                 raise ConfigError(f"This loader state is damaged: {key} is {state.get(key)!r}.")
+        # Buckets matter only within an epoch, and may yet be assigned. The epoch's start checks them.
+        identity = identity | {"buckets": state.get("buckets")}
         _require_same(state, identity, state["epoch"])
+        if identity["buckets"] is None:
+            del identity["buckets"]
         start = Position(state["epoch"], state["position"], identity if state["position"] else None)
         self.upcoming = self.reached = self.loaded = start
         return state["seed"]
@@ -106,10 +111,11 @@ class Cursor:
 
 def _require_same(saved: Mapping[str, Any], identity: dict[str, Any], epoch: int) -> None:
     for key, difference in _DIFFERENCES.items():
-        if saved.get(key) != identity[key]:
+        if saved.get(key) != identity.get(key):
             raise ConfigError(
-                f"The loader's state was saved with {difference} ({key}: {saved.get(key)!r} then, {identity[key]!r} "
-                f"now). Build the loader as it was, or go on to the next epoch with set_epoch({epoch + 1})."
+                f"The loader's state was saved with {difference} ({key}: {saved.get(key)!r} then, "
+                f"{identity.get(key)!r} now). Build the loader as it was, or go on to the next epoch with "
+                f"set_epoch({epoch + 1})."
             )
 
 

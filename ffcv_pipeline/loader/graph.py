@@ -9,12 +9,14 @@ import torch
 
 from ..errors import PipelineError
 from ..fields import RGBImageField
-from ..fields.decoders import GeometryDecoder, SimpleRGBImageDecoder
+from ..fields.decoders import BucketRGBImageDecoder, GeometryDecoder, SimpleRGBImageDecoder
 from ..fields.tied import TiedField
 from ..pipeline import Operation, PipelineSpec, dtypes
 from ..pipeline.stage import Stage
 from ..reader import Reader
 from ..transforms import ModuleWrapper, NormalizeImage, ToDevice, ToTensor, ToTorchImage
+from .buckets import Buckets
+from .composing import ComposedDecoder, compose
 from .folding import FoldedDecoder, fold
 
 EXAMPLE_HEADING = "A pipeline that works:"
@@ -47,6 +49,8 @@ class Placement:
 
     @property
     def name(self) -> str:
+        if isinstance(self.operation, ComposedDecoder):
+            return " + ".join(type(stage).__name__ for stage in self.operation.stages[1:])
         return type(self.given).__name__
 
     def __str__(self) -> str:
@@ -129,12 +133,19 @@ class Graph:
         stages: list[tuple[str, object]] = [
             (one.output, stage)
             for one in in_order
-            if isinstance(one.operation, FoldedDecoder)
+            if isinstance(one.operation, FoldedDecoder | ComposedDecoder)
             for stage in one.operation.stages[:-1]
         ]
         stages += [(one.output, one.given) for one in in_order]
         names = [one.output for one in self.outputs]
         return {name: Pipeline(stage for output, stage in stages if output == name) for name in names}
+
+    def buckets(self) -> Buckets | None:
+        """Those of the first BucketRGBImageDecoder, as its attributes are now. They decide what a batch holds."""
+        for one in self.placements:
+            if isinstance(one.operation, BucketRGBImageDecoder):
+                return Buckets(self._reader.columns[one.field_name], one.operation.buckets)
+        return None
 
     def example(self, field_name: str) -> str:
         """An annotation's comes with its image's, which it must be able to follow. Empty if it was just refused."""
@@ -211,12 +222,12 @@ class Graph:
         assert parent is not None
         return parent
 
-    def _cropping_decoder(self, stages: list[Any]) -> FoldedDecoder | None:
+    def _cropping_decoder(self, stages: list[Any]) -> FoldedDecoder | ComposedDecoder | None:
         """The result of a stage that another pipeline continues from must exist, so folding ends there."""
         if type(stages[0]) is not SimpleRGBImageDecoder:
             return None
         end = next((at + 1 for at, stage in enumerate(stages) if self._is_source(stage)), len(stages))
-        return fold(stages[0], stages[1:end])
+        return compose(stages[0], stages[1:end], self._reader) or fold(stages[0], stages[1:end])
 
     def _with_decoder(self, field_name: str, spec: PipelineSpec) -> list[Any]:
         handler = self._reader.handlers[field_name]

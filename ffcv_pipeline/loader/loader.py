@@ -113,10 +113,10 @@ class Loader(Sampling):
         self._decode_on = decode_on
 
         self._init_order(order, order_kwargs, indices, weights)
-        is_sequential = self._order_class is Sequential and weights is None
-        self.pad = not is_sequential if pad is None else pad
-        self.drop_last = self.pad and not is_sequential if drop_last is None else drop_last
         self._graph = Graph(self.reader, {} if pipelines is None else pipelines)
+        is_sequential = self._order_class is Sequential and weights is None
+        self.pad = (not is_sequential or self._graph.buckets() is not None) if pad is None else pad
+        self.drop_last = self.pad and not is_sequential if drop_last is None else drop_last
         self.cursor, self.stats, self.is_gathered = Cursor(), Stats(), False
 
         spec = self.spec
@@ -181,10 +181,9 @@ class Loader(Sampling):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        if self.cursor.is_in_epoch and not is_shared(self._order_class):
-            return self._length  # A user's order is not asked about the next epoch during this one.
-        spec = self.spec
-        return spec.schedule().count(spec.count_positions(self.next_epoch))
+        if self.cursor.is_in_epoch and (not is_shared(self._order_class) or self._graph.buckets()):
+            return self._length  # The next epoch may have another length, and a user's order is not asked about it yet.
+        return self.spec.steps(self.next_epoch).count()
 
     def __iter__(self) -> EpochIterator:
         return EpochIterator(self)
@@ -195,6 +194,9 @@ class Loader(Sampling):
 
     def next_traversal_order(self) -> np.ndarray:
         """The ids that this rank will load in the next epoch, with those that `drop_last` may leave out."""
+        if self._graph.buckets():  # Which rank gets a sample depends on which are dropped.
+            batches = self.spec.steps(self.next_epoch).batches(0)
+            return np.concatenate([np.empty(0, np.int64), *(batch.ids for batch in batches)])
         return np.asarray(self.traversal_order.sample_order(self.next_epoch))
 
     def set_epoch(self, epoch: int) -> None:
@@ -224,7 +226,8 @@ class Loader(Sampling):
         )
         scan = replace(scan, decode_on="cpu")  # The field may be one that no GPU decodes.
         batches = run_epoch(scan, make_plan(scan, GeneratedCode()), Position(), Resources(scan))
-        passes = np.array([bool(condition(value)) for (batch,) in batches for value in batch], bool)
+        passes = np.empty(len(self.indices), bool)
+        passes[scan.steps(0).places] = [bool(condition(value)) for (batch,) in batches for value in batch]
         filtered: Self = copy.copy(self)
         filtered.cursor, filtered.stats = Cursor(), Stats()
         filtered._order = copy.copy(self._order) if self._order_was_assigned else None
@@ -241,6 +244,11 @@ class Loader(Sampling):
         spec = self.spec
         if order is None:
             self._check_sharding(spec.ordering)
+            if spec.world_size > 1 and not spec.ordering.is_shared and self._graph.buckets():
+                raise ConfigError(
+                    "Loader: on several ranks, buckets need a built-in order, since yours chooses each rank's part and "
+                    "the ranks' shapes would differ. Choose the samples with indices or weights."
+                )
             position = self.cursor.next_start(spec.identity())
         else:
             ids = sample_ids("order", order, self.reader.dataset)

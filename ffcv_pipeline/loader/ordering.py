@@ -74,9 +74,6 @@ class Ordering(ABC):
             raise ConfigError("Loader: every sample in indices has a weight of 0, so none can be drawn.")
         return self._ids(dataset, epoch)
 
-    def length(self, dataset: Dataset, epoch: int) -> int:
-        return len(self.indices if self.is_shared else self.ids(dataset, epoch))
-
     @abstractmethod
     def _ids(self, dataset: Dataset, epoch: int) -> np.ndarray: ...
 

@@ -4,9 +4,10 @@ A batch passes through phases. In each, the workers take every sample through a 
 thread runs the stages that need the whole batch. Views that only outputs follow are left for `next()`.
 """
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,19 @@ import torch
 
 from ..errors import PipelineError
 from ..format.column import Column
-from ..pipeline import State, adapter
+from ..pipeline import Operation, State, adapter
 from ..pipeline.adapter import GeneratedCode
 from ..pipeline.geometry import ImageGeometry, SizesDiffer
-from ..pipeline.steps import Step
+from ..pipeline.stage import binds_directly, declared_step
+from ..pipeline.steps import Sizing, Step
+from ..transforms import ToDevice
 from .gpu.placement import move_decoders
 from .graph import Placement
 from .node import Node
 from .spec import LoaderSpec
 
 _CPU = torch.device("cpu")
+_MOST_PLANS = 128  # For different sizes. A plan holds no batches, and takes far less time to make than one.
 # Told of each stretch of work: the node, its seconds, and the samples that it finished.
 Timer = Callable[[Node, float, int], None]
 
@@ -36,12 +40,17 @@ class Phase:
 
 @dataclass(frozen=True)
 class Plan:
+    """`for_sizes` takes a size for each of the `sizings`, and gives such a batch's plan, which `is_resized`."""
+
     nodes: list[Node]
     phases: list[Phase]
     views: list[Node]
     outputs: list[Node]
     code: GeneratedCode
     for_sample: "Callable[[int], Plan] | None" = None  # Set if each image is loaded alone, at its own size.
+    sizings: Mapping[Node, Sizing] = field(default_factory=dict)
+    for_sizes: "Callable[[tuple[tuple[int, int], ...]], Plan] | None" = None
+    is_resized: bool = False
 
     @property
     def gpus(self) -> list[torch.device]:
@@ -53,7 +62,8 @@ class Plan:
 
     @property
     def fields_read(self) -> set[str]:
-        return {node.placement.field_name for node in self.nodes if node.step.reads_storage}
+        reading = [node for node in self.nodes if node.step.reads_storage]
+        return {name for node in reading for name in (node.placement.field_name, *node.step.other_fields)}
 
 
 def make_plan(spec: LoaderSpec, code: GeneratedCode) -> Plan:
@@ -68,16 +78,59 @@ def make_plan(spec: LoaderSpec, code: GeneratedCode) -> Plan:
 
 
 def _plan(spec: LoaderSpec, code: GeneratedCode, sample: int | None) -> Plan:
+    nodes = _bind_all(spec, code, sample, {})
+    sizings = {node: node.step.sizing for node in nodes.values() if node.step.sizing}
+    if not sizings:
+        return _arrange(spec, code, nodes)
+    kept = {one: _as_it_is_now(node) if _size_varies(one, nodes) else node.step for one, node in nodes.items()}
+
+    @lru_cache(_MOST_PLANS)
+    def for_sizes(sizes: tuple[tuple[int, int], ...]) -> Plan:
+        steps = {node.placement: sizings[node].step_for(size) for node, size in zip(sizings, sizes, strict=True)}
+        for node, sizing in sizings.items():
+            steps[node.placement] = replace(steps[node.placement], sizing=sizing)
+        return replace(_arrange(spec, code, _bind_all(spec, code, sample, kept | steps)), is_resized=True)
+
+    return replace(_arrange(spec, code, nodes), sizings=sizings, for_sizes=for_sizes)
+
+
+def _as_it_is_now(node: Node) -> Operation:
+    """For binding during the epoch, on any thread, whatever the user has assigned for the next epoch by then."""
+    stage = node.placement.operation
+    if not (binds_directly(stage) and (node.kernel or isinstance(stage, ToDevice))):
+        return stage  # It may keep a state of its own.
+    stage = copy.copy(stage)
+    if isinstance(stage, ToDevice):
+        stage.device = node.after.device
+    return stage
+
+
+def _size_varies(placement: Placement, nodes: Mapping[Placement, Node]) -> bool:
+    decoder = placement.lineage()[0]
+    if decoder.tie and decoder.tie.view:
+        decoder = decoder.tie.view.lineage()[0]
+    return decoder in nodes and nodes[decoder].step.sizing is not None
+
+
+def _bind_all(
+    spec: LoaderSpec, code: GeneratedCode, sample: int | None, given: Mapping[Placement, Operation | Step]
+) -> dict[Placement, Node]:
+    """`given` has steps that are bound already, and stages to bind in place of the placements' own."""
     nodes: dict[Placement, Node] = {}
     for placement in spec.graph.placements:
         try:
-            nodes[placement] = _bind(placement, _column(spec, placement, nodes, sample), nodes, code)
+            column = _column(spec, placement, nodes, sample)
+            nodes[placement] = _bind(placement, given.get(placement, placement.operation), column, nodes, code)
         except PipelineError as error:
             example = spec.graph.example(placement.field_name)
             kind = SizesDiffer if isinstance(error, SizesDiffer) else PipelineError
             raise kind(f"Cannot use {placement}: {error}. {example}") from None
         except Exception as error:
             raise name_stage(error, placement) from error.__cause__
+    return nodes
+
+
+def _arrange(spec: LoaderSpec, code: GeneratedCode, nodes: dict[Placement, Node]) -> Plan:
     _pair_steps(list(nodes.values()))
     outputs = [nodes[placement] for placement in spec.graph.outputs]
     for node in outputs:
@@ -101,14 +154,27 @@ def _column(spec: LoaderSpec, placement: Placement, nodes: dict[Placement, Node]
     if tie := placement.tie:
         pipeline = [(one, nodes[one].step) for one in (tie.view.lineage() if tie.view else ())]
         geometry = _geometry_of(replace(columns[tie.image], sample=sample), pipeline)
-    return replace(columns[placement.field_name], follows=geometry, sample=sample)
+    size_varies = sample is not None or _size_varies(placement, nodes)
+    return replace(columns[placement.field_name], follows=geometry, sample=sample, size_varies=size_varies)
 
 
-def _bind(placement: Placement, column: Column, nodes: dict[Placement, Node], code: GeneratedCode) -> Node:
+def _bind(
+    placement: Placement, stage: Operation | Step, column: Column, nodes: dict[Placement, Node], code: GeneratedCode
+) -> Node:
     nothing: Any = None  # FFCV's decoders get no shape.
     parent = nodes[placement.parent] if placement.parent else None
     before = parent.after if parent else State(True, _CPU, nothing, np.dtype(np.uint8))
-    step = adapter.bind(placement.operation, before, column, code, placement.key, is_first=parent is None)
+    if isinstance(stage, Step):
+        step = stage
+    else:
+        step = adapter.bind(stage, before, column, code, placement.key, is_first=parent is None)
+        if not step.sizing and (inherited := declared_step(stage)) and inherited.sizing:
+            raise PipelineError("its size changes from batch to batch, so a subclass cannot override FFCV's methods")
+    if parent and step.motion and (first := nodes[placement.lineage()[0]].step.motion) and first.pads_batch:
+        raise PipelineError(
+            "it would move the padding that gives the batch one size. Put flips, crops and Resize before the colour "
+            "stages. For any other stage that moves pixels, end those with a crop or a Resize to one size"
+        )
     node = Node(placement, step, parent, before)
     if parent:
         node.phase = parent.phase + bool(node.kernel and (node.kernel.mixes_samples or not parent.kernel))

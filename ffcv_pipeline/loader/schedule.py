@@ -1,8 +1,9 @@
 """Which positions of an epoch's order make up each of a rank's batches."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ class Batch(NamedTuple):
     ids: np.ndarray
     positions: np.ndarray
     reached: int  # The position up to which all ranks' work is handed out once this batch is.
+    bucket: tuple[int, int] | None = None  # Its height and width.
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Schedule:
 
     def count(self, samples: int) -> int:
         steps, tail = divmod(samples, self.step_size)
-        last = [] if self.drop_last else self._parts(self.step_start(samples, steps), samples, is_last=True)
+        last = [] if self.drop_last else self.parts(self.step_start(samples, steps), samples, is_last=True)
         return steps * self.micro_batches + (len(last) if tail else 0)
 
     def step_start(self, samples: int, step: int) -> int:
@@ -49,7 +51,7 @@ class Schedule:
         """How many samples of all ranks' last batches are not padding, or 0 if there is no padding."""
         tail = samples % self.step_size
         padding = -tail % self.world_size if self.pad and not self.drop_last else 0
-        return len(self._parts(0, tail, is_last=True)[-1]) * self.world_size - padding if padding else 0
+        return len(self.parts(0, tail, is_last=True)[-1]) * self.world_size - padding if padding else 0
 
     def warn_if_empty(self, samples: int) -> None:
         if self.drop_last and samples < self.step_size:
@@ -57,7 +59,7 @@ class Schedule:
             warnings.warn(
                 f"This epoch has no batches: its {samples} samples are fewer than one batch of {self.step_size}"
                 f"{ranks}, and drop_last=True drops them. Use drop_last=False or a smaller batch_size.",
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def batches(self, order: np.ndarray, start: int) -> Iterator[Batch]:
@@ -65,7 +67,7 @@ class Schedule:
         whole_steps, tail = divmod(samples, self.step_size)
         for step in range(whole_steps + bool(tail and not self.drop_last)):
             first, end = (start + self.step_start(samples, number) for number in (step, step + 1))
-            parts = self._parts(first, end, is_last=step == whole_steps)
+            parts = self.parts(first, end, is_last=step == whole_steps)
             for positions in parts:
                 yield Batch(order[positions % len(order)], positions, end if positions is parts[-1] else first)
 
@@ -76,8 +78,8 @@ class Schedule:
         is_uneven = not (self.pad or self.drop_last) and tail < enough
         return missing if is_uneven and steps and self.step_size - missing >= enough else 0
 
-    def _parts(self, first: int, end: int, is_last: bool) -> list[np.ndarray]:
-        """This rank's batches of a step. `is_last` is for the short step at an epoch's end."""
+    def parts(self, first: int, end: int, is_last: bool) -> list[np.ndarray]:
+        """This rank's batches of a step. `is_last` is for the short step at the end of an epoch or a bucket."""
         padding = (first - end) % self.world_size if self.pad and is_last else 0
         end, offset = end + padding, self.rank
         if is_last and not self.pad and self.step_size % self.world_size == (end - first) % self.world_size == 0:
@@ -89,3 +91,41 @@ class Schedule:
         if is_contiguous and (end - first) % self.world_size == 0:
             return [part[0] - offset + self.rank * len(part) + np.arange(len(part)) for part in parts]
         return parts
+
+
+class EpochSteps:
+    """One epoch's order, as a schedule cuts it. `start` is the position that it is run from.
+
+    The order is only worked out if it is needed. `length` is the number of its positions, if that is known without.
+    """
+
+    def __init__(self, schedule: Schedule, order: Callable[[], np.ndarray], length: int | None) -> None:
+        self._schedule, self._make_order, self._length = schedule, order, length
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return self._make_order()
+
+    @property
+    def length(self) -> int:
+        return len(self._order) if self._length is None else self._length
+
+    @property
+    def places(self) -> np.ndarray:
+        """For each position, its place in the order."""
+        return np.arange(self.length)
+
+    def count(self, start: int = 0) -> int:
+        return self._schedule.count(max(self.length - start, 0))
+
+    def step_start(self, step: int) -> int:
+        return self._schedule.step_start(self.length, step)
+
+    def count_before_padding(self, start: int) -> int:
+        return self._schedule.count_before_padding(max(self.length - start, 0))
+
+    def warn_if_empty(self) -> None:
+        self._schedule.warn_if_empty(self.length)
+
+    def batches(self, start: int) -> Iterator[Batch]:
+        return self._schedule.batches(self._order, start)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from .._utils.machine import available_memory
 from ..errors import ConfigError
 from ..pipeline.arguments import whole_number
+from ..pipeline.draws import generator, hash_key
 from ..sources.dataset import Dataset
 from ..traversal_order import Random, RepeatedAugmentation, Sequential
+from .buckets import BucketSteps, fewest_in_step
 from .graph import Graph
 from .ordering import Ordering, SharedOrdering
-from .schedule import Schedule
+from .schedule import EpochSteps, Schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,17 +71,26 @@ class LoaderSpec:
             )
         return schedule
 
-    def count_positions(self, epoch: int) -> int:
-        return self.ordering.length(self.dataset, epoch)
+    def steps(self, epoch: int) -> EpochSteps | BucketSteps:
+        ordering, order = self.ordering, partial(self.ordering.ids, self.dataset, epoch)
+        if buckets := self.graph.buckets():
+            shuffles = ordering.is_shared and not ordering.is_sequential
+            return BucketSteps(self.schedule(), order(), buckets, generator(self.seed, epoch, "buckets"), shuffles)
+        return EpochSteps(self.schedule(), order, len(ordering.indices) if ordering.is_shared else None)
 
     def identity(self) -> dict[str, object]:
         """What must stay the same for a saved position to be valid."""
-        return {
+        identity: dict[str, object] = {
             "dataset": self.dataset.fingerprint,
             "order": self.ordering.name,
             "samples": self.ordering.digest(),
             "ranks": None if self.ordering.is_shared else self.world_size,
         }
+        if buckets := self.graph.buckets():
+            schedule = self.schedule()
+            layout = buckets.sizes, schedule.step_size, bool(schedule.drop_last), fewest_in_step(schedule)
+            identity["buckets"] = f"{hash_key(*layout):016x}"
+        return identity
 
 
 def warn_about_storage(spec: LoaderSpec) -> None:

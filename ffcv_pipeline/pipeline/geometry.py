@@ -34,12 +34,14 @@ def unless_declared_still(stage: object) -> str | None:
 class Motion:
     """`draw` gives the batch's maps: an array of MAP with a row for each sample and a column for each move.
 
-    `size` is that of the result, and `repeats_pixels` says that its padding is not a constant colour.
+    `size` is that of the result, and `repeats_pixels` says that its padding is not a constant colour. With
+    `pads_batch`, the last move only pads each image to that size, below and to the right.
     """
 
     draw: Callable[[Context], np.ndarray]
     size: tuple[int, int]
     repeats_pixels: bool = False
+    pads_batch: bool = False
 
 
 def window(
@@ -122,6 +124,17 @@ class ImageGeometry:
         if self not in context.shared:
             context.shared[self] = np.concatenate(self._draw(context), axis=1)
         return context.shared[self]
+
+    def stored_sizes(self, context: Context) -> np.ndarray:
+        """A row of height and width for each sample."""
+        rows = context.rows(self.image)
+        return np.column_stack([rows["height"], rows["width"]]).astype(np.int64)
+
+    def loaded_sizes(self, context: Context) -> np.ndarray:
+        """As `stored_sizes`, after the pipeline but without the padding that gives the batch one size."""
+        last = self.maps(context)[:, -1]
+        prefix = "" if self.motions and self.motions[-1][1].pads_batch else "out_"
+        return np.column_stack([last[f"{prefix}height"], last[f"{prefix}width"]])
 
     def _draw(self, context: Context) -> list[np.ndarray]:
         if not self.motions:

@@ -70,7 +70,7 @@ class SampleStage(Stage):
             return BatchStep(output, partial(_in_python, stage, function, output), hides_motion=hidden)
 
         example = _rows(stage, Draws(0, "", np.arange(2)))
-        source, target = (ArrayType.of(one.shape, one.dtype, column.sample is not None) for one in (state, output))
+        source, target = (ArrayType.of(one.shape, one.dtype, column.size_varies) for one in (state, output))
         compiled = compile_function(function, source, target, example.dtype, example.shape[1:])
 
         def draw(parameters: np.ndarray, context: Context) -> np.ndarray:

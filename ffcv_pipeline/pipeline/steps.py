@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,24 @@ from .state import State
 Draw = Callable[[np.ndarray, Context], np.ndarray | None]
 
 
+class Sizing(NamedTuple):
+    """For a decoder whose output has another height and width from batch to batch.
+
+    `choose` gives a batch's, and is told its bucket if it has one. `step_for` gives the decoder's step for that size.
+    """
+
+    choose: Callable[[Context, tuple[int, int] | None], tuple[int, int]]
+    step_for: "Callable[[tuple[int, int]], Step]"
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """
     Attributes:
         output: What the result looks like.
         reads_storage: Whether it needs the samples' stored bytes.
+        other_fields: The fields beside its own whose bytes it needs.
+        sizing: If it is set, `output` is only an example, and the loader plans again for each size.
         runs_user_code: Whether its Python may take any time, so that it must not run inside `next()`.
         motion: Where it moves the pixels, if it does.
         hides_motion: Why masks, boxes and keypoints cannot follow it. It continues a sentence after "which".
@@ -33,6 +45,8 @@ class Step:
     output: State
     _: KW_ONLY
     reads_storage: bool = False
+    other_fields: tuple[str, ...] = ()
+    sizing: Sizing | None = None
     runs_user_code: bool = False
     motion: Motion | None = None
     hides_motion: str | None = None

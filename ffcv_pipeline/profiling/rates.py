@@ -223,7 +223,7 @@ def time_decoding(trial: Trial, by_workers: dict[int, float], tries_gpu: bool, s
 def _packing_figures(trial: Trial) -> tuple[float, float]:
     """From one batch: the share of the images that the GPU decodes, and the bytes that are packed for a sample."""
     spec = trial.of_samples(trial.spec.ordering.indices[: trial.spec.batch_size]).spec
-    plan = replace(Trial(spec, trial.code).plan(), for_sample=None)  # It already suits the first sample.
+    plan = replace(Trial(spec, trial.code).plan(), for_sample=None, for_sizes=None)  # One plan, so that it is watched.
     drawn = []
 
     def keeping_parameters(draw: Draw) -> Draw:

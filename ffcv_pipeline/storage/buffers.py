@@ -26,19 +26,22 @@ class Buffers:
         self._spares = spares
         self._free: dict[object, tuple[int, deque[mmap.mmap]]] = {}
 
-    def take(self, user: object, size: int) -> np.ndarray:
-        """`size` bytes with any contents. Every array or tensor made from them keeps them taken."""
+    def take(self, user: object, size: int, size_varies: bool = False) -> np.ndarray:
+        """`size` bytes with any contents. Every array or tensor made from them keeps them taken.
+
+        With `size_varies`, the blocks of the largest size so far serve for all sizes.
+        """
         if size < _SMALL:
             return np.zeros(size, np.uint8)
         known_size, free = self._free.get(user, (0, deque()))
-        if known_size != size:
-            free = deque(maxlen=self._spares)
+        if known_size < size or (known_size > size and not size_varies):
+            known_size, free = size, deque(maxlen=self._spares)
             self._free[user] = size, free
         try:
             block = free.pop()
         except IndexError:
-            block = own_pages(size)
-        array = np.frombuffer(block, np.uint8)
+            block = own_pages(known_size)
+        array = np.frombuffer(block, np.uint8, size)
         weakref.finalize(array, _give_back, weakref.ref(free), block).atexit = False
         return array
 

@@ -17,6 +17,7 @@ from .containers import RandomApply, RandomChoice
 from .crop import CenterCrop, RandomCrop
 from .cutmix import ImageCutMix, ImageMixupOrCutMix, LabelCutMix, LabelMixupOrCutMix
 from .cutout import Cutout
+from .detection import RandomIoUCrop, RandomShortestSize, RandomZoomOut, ScaleJitter
 from .erasing import RandomErasing
 from .flip import RandomHorizontalFlip, RandomVerticalFlip
 from .mixup import ImageMixup, LabelMixup, MixupToOneHot
@@ -60,14 +61,18 @@ __all__ = [
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomSaturation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomTranslate",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "ReplaceLabel",
     "Resize",
+    "ScaleJitter",
     "Squeeze",
     "TimmRandAugment",
     "ToDevice",

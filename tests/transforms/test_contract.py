@@ -63,6 +63,7 @@ LABEL_STAGES = {
 }
 PLUMBING = {T.Convert, T.ModuleWrapper, T.NormalizeImage, T.Squeeze, T.ToDevice, T.ToTensor, T.ToTorchImage, T.View}
 PLUMBING |= {T.PerSample}
+IN_THE_DECODER = {T.RandomIoUCrop, T.RandomShortestSize, T.RandomZoomOut, T.ScaleJitter}  # See test_detection.py.
 MIXES = {T.ImageCutMix, T.ImageMixup, T.ImageMixupOrCutMix}
 DRAW_NOTHING = {T.CenterCrop, T.Grayscale, T.Poison, T.Resize}
 RESULT_SIZES = {T.CenterCrop: (5, 4), T.RandomCrop: (5, 4), T.RandomResizedCrop: (6, 6), T.Resize: (6, 6)}
@@ -81,7 +82,7 @@ def files(tmp_path_factory):
 
 
 def test_the_tables_cover_every_transform():
-    assert {getattr(T, name) for name in T.__all__} == {*IMAGE_STAGES, *LABEL_STAGES, *PLUMBING}
+    assert {getattr(T, name) for name in T.__all__} == {*IMAGE_STAGES, *LABEL_STAGES, *PLUMBING, *IN_THE_DECODER}
 
 
 @every_image_stage

@@ -1,4 +1,4 @@
-"""Decoders of masks, boxes and keypoints, which follow their image's pipeline, and of that pipeline's geometry."""
+"""Decoders of masks, boxes and keypoints, which follow their image's pipeline."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,14 +14,14 @@ from ...kernels.annotations import instances, masks, points
 from ...pipeline import State, arguments
 from ...pipeline.allocation_query import AllocationQuery
 from ...pipeline.context import Context
-from ...pipeline.geometry import ImageGeometry, matrices
+from ...pipeline.geometry import ImageGeometry
 from ...pipeline.program import Call, Instruction, Place, Program
 from ...pipeline.stage import Stage
 from ...pipeline.steps import BatchStep, KernelStep, Step
 from .values import locate, require_field
 
 
-def _geometry(column: Column, *, needs_constant_padding: bool) -> ImageGeometry:
+def followed_geometry(column: Column, *, needs_constant_padding: bool) -> ImageGeometry:
     geometry = column.follows
     if geometry is None:
         raise PipelineError("only a loader can tell it what happens to the image. Use it as it is, with no subclass")
@@ -44,7 +44,7 @@ class MaskDecoder(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, column.has_members("id_size"))
-        geometry, table = _geometry(column, needs_constant_padding=False), column.table
+        geometry, table = followed_geometry(column, needs_constant_padding=False), column.table
         if callable(table):  # A field that states its type saves a pass over the dataset.
             stated = column.field.dtype
             table = table() if stated is None else np.array([stated.itemsize], [("id_size", "u1")])
@@ -68,21 +68,24 @@ class MaskDecoder(Stage):
         )
 
 
-def _rows_step(state: State, column: Column, min_size: float = 0.0, pairs: np.ndarray | None = None) -> Step:
-    geometry, table = _geometry(column, needs_constant_padding=True), column.metadata
+def _rows_step(
+    state: State, column: Column, min_size: float = 0.0, pairs: np.ndarray | None = None, is_numbered: bool = False
+) -> Step:
+    geometry, table = followed_geometry(column, needs_constant_padding=True), column.metadata
     columns = row_length(table, len(column.field.coordinates))
 
     def draw(parameters: np.ndarray, context: Context) -> np.ndarray:
         rows, maps = context.rows(column), geometry.maps(context)
         locate(parameters, rows["ptr"], rows["size"], context)
         parameters["columns"], parameters["group"], parameters["min_size"] = columns, rows["group"], min_size
+        parameters["is_numbered"] = is_numbered
         _point_to_maps(parameters, maps)
         if pairs is not None:  # This function keeps them alive.
             parameters["pairs"], parameters["pair_count"] = pairs.ctypes.data, len(pairs)
             parameters["has_visibility"] = column.field.third_column_is_visibility(columns)
         return maps
 
-    output = replace(state, shape=(max(int(table["rows"].max()), 1), columns), dtype=np.dtype(np.float32))
+    output = replace(state, shape=(max(int(table["rows"].max()), 1), columns + is_numbered), dtype=np.dtype(np.float32))
     kernel = points.decode_boxes if pairs is None else points.decode_keypoints
     return KernelStep(output, kernel, draw, reads_storage=True, runs_user_code=geometry.runs_user_code)
 
@@ -94,6 +97,7 @@ class BoxesDecoder(Stage):
     """
 
     is_decoder = True
+    _is_numbered = False  # Whether a last column gives each box's place among the stored ones.
 
     def __init__(self, min_size: float | None = None) -> None:
         self.min_size = None if min_size is None else arguments.number(self, "min_size", min_size)
@@ -101,7 +105,8 @@ class BoxesDecoder(Stage):
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, hasattr(column.field, "min_size"))
         min_size = column.field.min_size if self.min_size is None else self.min_size
-        return replace(_rows_step(state, column, min_size), offer=_LoadedBoxes(column, min_size))
+        step = _rows_step(state, column, min_size, is_numbered=self._is_numbered)
+        return replace(step, offer=_LoadedBoxes(column, min_size))
 
 
 class _LoadedBoxes(NamedTuple):
@@ -125,7 +130,7 @@ class InstanceMasksDecoder(Stage):
 
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, column.has_members("rows", "height"))
-        geometry = _geometry(column, needs_constant_padding=True)
+        geometry = followed_geometry(column, needs_constant_padding=True)
         output = replace(state, jit_mode=True, shape=geometry.size(), dtype=np.dtype(np.uint8))
 
         def meet(offers: Sequence[object]) -> Step:
@@ -191,24 +196,3 @@ class KeypointsDecoder(Stage):
     def bind(self, state: State, column: Column) -> Step:
         require_field(column, hasattr(column.field, "flip_pairs"))
         return _rows_step(state, column, pairs=np.array(column.field.flip_pairs, np.int64).reshape(-1, 2))
-
-
-class GeometryDecoder(Stage):
-    """Gives float32 of shape (batch, 3, 3): the matrices that take (x, y, 1) in a loaded image to the stored image.
-
-    Use it as `PipelineSpec("image", GeometryDecoder())`. `of` names the output to describe, if that is not the field's
-    own.
-    """
-
-    is_decoder = True
-
-    def __init__(self, of: str | None = None) -> None:
-        self.of = of
-
-    def bind(self, state: State, column: Column) -> Step:
-        geometry = _geometry(column, needs_constant_padding=False)
-
-        def describe(ids: np.ndarray, context: Context) -> np.ndarray:
-            return np.linalg.inv(matrices(geometry.maps(context))).astype(np.float32)
-
-        return BatchStep(replace(state, jit_mode=True, shape=(3, 3), dtype=np.dtype(np.float32)), describe)

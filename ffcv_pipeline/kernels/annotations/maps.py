@@ -6,12 +6,13 @@ from ..._jit import Span, address_of, inline, record_at
 
 # Coordinates run from the image's corner, so that the first pixel's centre is (0.5, 0.5).
 # Unless `is_warp`, a map cuts a rectangle out of its input, resizes that, takes a window of the result (which may reach
-# beyond it, as in `regions.cut_window`), and then flips the window.
+# beyond it, as in `regions.cut_window`), and then flips the window. With `needs_centre`, a box is lost unless its
+# centre lies inside the rectangle.
 _WHOLE_NUMBERS = (
     *("top", "left", "height", "width"),
     *("resized_height", "resized_width"),
     *("window_top", "window_left", "padding_mode", "out_height", "out_width"),
-    *("mirror", "upside_down", "is_warp"),
+    *("mirror", "upside_down", "is_warp", "needs_centre"),
 )
 # Any map takes the point (x, y) to (xx * x + xy * y + x0, yx * x + yy * y + y0).
 MATRIX = ("xx", "xy", "x0", "yx", "yy", "y0")

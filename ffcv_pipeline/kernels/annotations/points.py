@@ -9,7 +9,11 @@ from ..sample import DONE, Image, sample_kernel
 from .maps import map_at
 
 # Opening the file has checked that the rows fit the target, and that the pairs lie within a group.
-_MEMBERS = ("address", "size", "columns", "group", "pairs", "pair_count", "has_visibility", "first_map", "map_count")
+# With `is_numbered`, a box in the target has one more column: its place among the stored ones.
+_MEMBERS = (
+    *("address", "size", "columns", "is_numbered"),
+    *("group", "pairs", "pair_count", "has_visibility", "first_map", "map_count"),
+)
 STORED_ROWS = np.dtype([*((name, np.int64) for name in _MEMBERS), ("min_size", np.float64)], align=True)
 _ROUNDING = 1e-4  # Of a pixel. A side of exactly `min_size` must not be lost to float32.
 
@@ -42,6 +46,8 @@ def moved_box(box: Span, stored: np.record, maps: Span) -> tuple[float, float, f
     is_kept = True
     for index in range(stored.first_map, stored.first_map + stored.map_count):
         m = map_at(maps, index)
+        if m.needs_centre:
+            is_kept &= m.left < (x1 + x2) / 2 < m.left + m.width and m.top < (y1 + y2) / 2 < m.top + m.height
         x1, x2, is_across = _clipped(x1, x2, 1.0 * m.left, 1.0 * (m.left + m.width))
         y1, y2, is_down = _clipped(y1, y2, 1.0 * m.top, 1.0 * (m.top + m.height))
         is_kept &= is_across and is_down
@@ -61,7 +67,9 @@ def decode_boxes(source: Image, target: Image, stored: np.record, maps: Span, sc
         if is_kept:
             copy(out + used, rows + at, stored.columns)
             out[used], out[used + 1], out[used + 2], out[used + 3] = x1, y1, x2, y2
-            used += stored.columns
+            if stored.is_numbered:
+                out[used + stored.columns] = at // stored.columns
+            used += stored.columns + stored.is_numbered
     _pad(out, used)
     return DONE
 

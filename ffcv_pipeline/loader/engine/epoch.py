@@ -31,13 +31,12 @@ def run_epoch(
     spec: LoaderSpec, plan: Plan, position: Position, resources: Resources, timer: Timer | None = None
 ) -> "Batches":
     """The batches from `position` on. It is advanced as they are handed out."""
-    started, schedule = time.perf_counter(), spec.schedule()
-    order = spec.ordering.ids(spec.dataset, position.epoch)
-    schedule.warn_if_empty(len(order))
+    started, steps = time.perf_counter(), spec.steps(position.epoch)
+    batches = islice(steps.batches(position.position), position.skip, None)
+    steps.warn_if_empty()
     key = hash_key(spec.seed, position.epoch, None if spec.ordering.is_shared else spec.rank)
     epoch = Epoch(spec, plan, resources, resources.streams.begin_epoch(plan.gpus), key, timer)
-    batches = islice(schedule.batches(order, position.position), position.skip, None)
-    return Batches(epoch, batches, schedule.count(len(order)), position, started)
+    return Batches(epoch, batches, steps.count(), position, started)
 
 
 class _JobQueue:

@@ -26,6 +26,7 @@ from ..spec import LoaderSpec
 from .resources import Resources
 
 _MOST_REPLACEMENTS = 100  # For one place in a batch. After that many, nearly all samples must be bad.
+_BUCKET_CANDIDATES = 4096  # Among which a bad sample's replacement is sought in its bucket.
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,15 @@ class Job:
     """
 
     def __init__(self, epoch: Epoch, batch: Batch, encoded: EncodedBatch | None) -> None:
-        self._plan_for_sample = epoch.plan.for_sample
+        self._epoch_plan = epoch.plan
         self._begin(epoch, batch, encoded)
         self._transfers = Transfers(epoch.streams)
         self.late_checks: list[Callable[[], None]] = []  # See `Host.check_later`.
 
     def _begin(self, epoch: Epoch, batch: Batch, encoded: EncodedBatch | None) -> None:
-        if self._plan_for_sample:
-            epoch = replace(epoch, plan=self._plan_for_sample(int(batch.ids[0])))
+        plan = self._epoch_plan
+        if plan.for_sample or plan is not epoch.plan:
+            epoch = replace(epoch, plan=plan.for_sample(int(batch.ids[0])) if plan.for_sample else plan)
         self.batch, self._epoch, self._encoded = batch, epoch, encoded
         self._results: dict[Node, Any] = {}
         self._shared: dict[object, Any] = {}
@@ -119,9 +121,16 @@ class Job:
                 program = None
 
     def _first_program(self) -> Program | None:
-        kernels, encoded = self._epoch.plan.phases[0].kernels, self._encoded
+        plan, encoded = self._epoch.plan, self._encoded
         if encoded and encoded.failures:
             raise encoded.failures[0]
+        if plan.for_sizes:
+            sizes = []
+            for node, sizing in plan.sizings.items():
+                with self._working_on(node):
+                    sizes.append(sizing.choose(self._context(node), self.batch.bucket))
+            self._epoch = replace(self._epoch, plan=plan.for_sizes(tuple(sizes)))
+        kernels = self._epoch.plan.phases[0].kernels
         check = encoded and self._epoch.resources.verifier.prepare(self.batch.ids, encoded.region)
         return self._program(kernels, check) if kernels or check else None
 
@@ -136,7 +145,11 @@ class Job:
                 resources.skipped[failure.sample_id] = failure.problem
                 warnings.warn(f"Another sample takes the place of a bad one. {failure}", stacklevel=1)
             for slot in np.flatnonzero(self.batch.ids == failure.sample_id).tolist():
-                ids[slot] = candidates[hash_key(failure.sample_id, replacements[slot]) % len(candidates)]
+                key = hash_key(failure.sample_id, replacements[slot])
+                ids[slot] = candidates[key % len(candidates)]
+                if self.batch.bucket and not replacements[slot] and (buckets := spec.graph.buckets()):
+                    near = candidates.take(key % len(candidates) + np.arange(_BUCKET_CANDIDATES), mode="wrap")
+                    ids[slot] = buckets.closest(near, self.batch.bucket, avoid=failure.sample_id)
         replacements += np.isin(self.batch.ids, [failure.sample_id for failure in failures])
         reading = resources.prefetcher.stream([self.batch._replace(ids=ids)], self._epoch.plan.fields_read)
         with contextlib.closing(reading):
@@ -251,6 +264,8 @@ class _NodeHost(Host):
             with translate_resource_errors(
                 "making room for a batch", "A lower batch_size or batches_ahead needs less."
             ):
-                memory = self._epoch.resources.buffers.take((self._node.placement, part), size)
+                memory = self._epoch.resources.buffers.take(
+                    (self._node.placement, part), size, self._epoch.plan.is_resized
+                )
         memory = memory[: sample_size * self._count]
         return (torch.from_numpy(memory) if is_torch else memory).view(query.dtype).reshape(shape)
