@@ -22,6 +22,7 @@ SECTIONS = (
     "stages",
     "augmenting",
     "annotations",
+    "shapes",
     "scale",
     "files",
     "remote",
