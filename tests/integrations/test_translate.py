@@ -11,6 +11,7 @@ from PIL import Image
 from timm.data import create_transform
 from timm.data.random_erasing import RandomErasing as TimmErasing
 from torch.utils.data import default_collate
+from torchvision.models import ResNet50_Weights
 from torchvision.transforms import InterpolationMode, v2
 
 from ffcv_pipeline import Loader
@@ -124,6 +125,11 @@ def test_transforms_on_tensors(path, tv):
 )
 def test_timms_evaluation(path, arguments):
     assert_same(path, create_transform(**{"input_size": 32, **arguments}))
+
+
+@pytest.mark.parametrize("source", ["pil", "tensor"])
+def test_the_transforms_of_pretrained_weights(path, source):
+    assert_same(path, ResNet50_Weights.DEFAULT.transforms(crop_size=27, resize_size=32), source=source)
 
 
 def test_without_a_resize_the_images_keep_their_size(path):

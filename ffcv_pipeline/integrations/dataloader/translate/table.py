@@ -29,7 +29,7 @@ def _sequential(builder: Builder, given: Any) -> None:
         builder.add(transform)
 
 
-# By the public module and the name of a class. A module that the user has not imported has made none of their objects.
+# By the module and the name of a class. A module that the user has not imported has made none of their objects.
 _RULES: dict[str, dict[str, Rule]] = {
     "torch.nn": {"Sequential": _sequential, "Identity": lambda builder, given: None},
     **torchvision_rules.RULES,

@@ -1,7 +1,10 @@
 """The rules for torchvision's transforms. v1 and v2 keep their arguments under the same names, with two exceptions."""
 
 import math
+import sys
 from typing import Any
+
+import torch
 
 from .... import transforms as T
 from .builder import Builder, Mismatch, Rule, convert
@@ -86,6 +89,16 @@ def _to_pil(builder: Builder, given: Any) -> None:
     builder.convert(given)
 
 
+def _weights_preset(builder: Builder, given: Any) -> None:
+    """What `transforms()` of a classifier's pretrained weights gives."""
+    v1 = sys.modules["torchvision.transforms"]
+    builder.move(T.Resize(given.resize_size, builder.resize_filter(given.interpolation, given.antialias)))
+    builder.move(T.CenterCrop(given.crop_size, fill=builder.fill(0)))
+    if builder.is_pil:
+        builder.convert(v1.PILToTensor())
+    builder.convert(v1.Compose([v1.ConvertImageDtype(torch.float32), v1.Normalize(given.mean, given.std)]))
+
+
 _BOTH: dict[str, Rule] = {
     "Compose": _compose,
     "RandomApply": lambda builder, given: builder.move(T.RandomApply(builder.branch(given.transforms), given.p)),
@@ -120,6 +133,7 @@ RULES: dict[str, dict[str, Rule]] = {
             T.AutoAugment(given.policies, **_warping(builder, given))
         ),
     },
+    "torchvision.transforms._presets": {"ImageClassification": _weights_preset},
     "torchvision.transforms.v2": {
         **_BOTH,
         "RandomCrop": _random_crop_v2,
