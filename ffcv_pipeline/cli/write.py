@@ -61,7 +61,7 @@ def _check_output(source: Path, name: str) -> None:
 
 
 def _is_given(context: typer.Context | None, option: str) -> bool:
-    source = context and context.get_parameter_source(option)
+    source = None if context is None else context.get_parameter_source(option)
     return source is not None and source.name != "DEFAULT"
 
 

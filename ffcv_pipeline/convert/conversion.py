@@ -169,7 +169,8 @@ class Conversion:
             return samples.pixels(index, data)
         orient, decode = partial(samples.orientation, index, data), partial(samples.pixels, index, data)
         image = keep_or_decode(data, self._field.shrunk_size, orient, decode)
-        if not isinstance(image, KeptJpeg) and self._field.shrunk_size(size := image.shape[:2]) == size:
+        size = image.shape[0], image.shape[1]
+        if not isinstance(image, KeptJpeg) and self._field.shrunk_size(size) == size:
             remark("Stored raw pixels, which take more room, since these are not whole baseline JPEGs")
         return image
 

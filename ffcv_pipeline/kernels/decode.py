@@ -14,6 +14,7 @@ from .jpeg.starts import Jpeg, find_starts
 from .resize.bands import BAND, carve_band, resize_grey, resize_planes, resize_rgb
 from .resize.filters import Filter, build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .sample import CACHE_SIZE, DAMAGED, DONE, UNSUPPORTED, Image, sample_kernel
+from .simd.bits import variable
 
 VALUE = np.dtype([("address", np.int64), ("size", np.int64)], align=True)
 # The caller guarantees that a crop is not empty and lies in its image, and that a raw image has all its bytes.
@@ -70,7 +71,7 @@ def resize_crop(source: Image, target: Image, crop: np.record, constants: Span, 
 
 @inline
 def stored_image(stored: np.record) -> Image:
-    return Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, np.int64(3))
+    return Image(span_at(stored.address, np.uint8, stored.size), stored.image_height, stored.image_width, variable(3))
 
 
 @inline
@@ -105,7 +106,7 @@ def resize_raw(source: Image, target: Image, crop: Crop, space: Span) -> int:
         for y in range(target.height):
             copy(target.data + channels * y * target.width, corner + y * stride, channels * target.width)
         return DONE
-    down, across, space = make_filters(crop, np.int64(0), np.int64(0), target, space)
+    down, across, space = make_filters(crop, variable(0), variable(0), target, space)
     band, space = carve_band(space, channels * crop.width, target.width)
     if len(space) < 0:
         return len(space)

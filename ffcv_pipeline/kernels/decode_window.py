@@ -10,6 +10,7 @@ from .augment.regions import CONSTANT, copy_window
 from .decode import STORED_IMAGE, Crop, decode_jpeg, resize_raw, stored_image
 from .resize.filters import AREA
 from .sample import DONE, Image, sample_kernel
+from .simd.bits import variable
 
 # The crop is resized to this size, and the target is a window of that, as in `regions.cut_window`.
 _WINDOW_MEMBERS = ("resized_height", "resized_width", "window_top", "window_left", "padding_mode")
@@ -80,5 +81,5 @@ def _luma_of_raw(image: Image, target: Image, crop: Crop, space: Span) -> int:
         row, out = image.data + 3 * ((crop.top + y) * image.width + crop.left), luma + y * crop.width
         for x in range(crop.width):
             out[x] = _RED * row[3 * x] + _GREEN * row[3 * x + 1] + _BLUE * row[3 * x + 2] + (1 << 15) >> 16
-    whole = Crop(np.int64(0), np.int64(0), *crop[2:])
+    whole = Crop(variable(0), variable(0), *crop[2:])
     return resize_raw(Image(luma, crop.height, crop.width, target.channels), target, whole, space)

@@ -34,6 +34,7 @@ from .packed import (
 )
 from .resize.filters import Filter, build_chroma_filter, build_filter, carve_chroma_filter, carve_filter, choose_kind
 from .sample import DONE, STEP, UNSUPPORTED, WORKSPACE, Image, sample_kernel
+from .simd.bits import variable
 
 # It starts as a STORED_IMAGE does, so the CPU's decoder can read the same record, which lies at `own_address`.
 # `claimed` is the size of the sample's part of the block, and 0 until it has one.
@@ -181,9 +182,9 @@ def _has_usual_tables(header: Header, definitions: Span) -> bool:
         dc = min(component, 1)
         for table, standard in ((header.dc_table[component], dc), (header.ac_table[component], 2 + dc)):
             given, wanted = header.tables + header.huffman[table], definitions + standard * DEFINITION_BYTES
-            if not are_equal(given, wanted, np.int64(DEFINITION_BYTES)):
+            if not are_equal(given, wanted, variable(DEFINITION_BYTES)):
                 return False
-    return are_equal(header.tables + header.quantisers[1], header.tables + header.quantisers[2], np.int64(64))
+    return are_equal(header.tables + header.quantisers[1], header.tables + header.quantisers[2], variable(64))
 
 
 @inline

@@ -13,9 +13,10 @@ from ffcv_pipeline import DatasetWriter, Loader
 from ffcv_pipeline.cli.write import command
 from ffcv_pipeline.errors import ConfigError, DatasetError, WriteError
 from ffcv_pipeline.fields import BoxesField, MaskField, RGBImageField
-from ffcv_pipeline.fields.decoders import RandomResizedCropRGBImageDecoder
+from ffcv_pipeline.fields.decoders import RandomResizedCropRGBImageDecoder, ResizeRGBImageDecoder
 from ffcv_pipeline.inspection.summary import summarise
 from ffcv_pipeline.inspection.verification import Verification
+from ffcv_pipeline.pipeline import PipelineSpec
 from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.transforms import RandomHorizontalFlip
 from tests.kernels.calling import SAMPLINGS, jpeg_of, saved, textured, with_orientation
@@ -70,7 +71,12 @@ def packed(folder, tmp_path_factory):
 
 
 def batches(source):
-    views = {"image": [RandomResizedCropRGBImageDecoder((24, 32)), RandomHorizontalFlip()]}
+    """In a folder the views share a scan, and in a lossless file they use the index."""
+    views = {
+        "image": [RandomResizedCropRGBImageDecoder((24, 32)), RandomHorizontalFlip()],
+        "luma": PipelineSpec("image", RandomResizedCropRGBImageDecoder((16, 16), channels=1)),
+        "padded": PipelineSpec("image", ResizeRGBImageDecoder((40, 40), keep_aspect=True)),
+    }
     loader = Loader(source, 7, 2, seed=3, drop_last=False, pipelines=views)
     return [[np.asarray(part) for part in batch] for _ in range(3) for batch in loader]
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._jit import Span, carve, copy, inline, routine
 from ..simd import lanes_equal, load, splat, store
-from ..simd.bits import count_ones, top_bits
+from ..simd.bits import count_ones, top_bits, variable
 from .header import HUFFMAN_SIZE, HUFFMAN_TABLES, Header
 from .sampling import SLOTS
 
@@ -111,15 +111,15 @@ def update_lookups(header: Header, lookups: Lookups) -> None:
     for table in range(HUFFMAN_TABLES):
         definition, singles = header.tables + header.huffman[table], lookups.entries + STARTS[table]
         built = lookups.definitions + table * HUFFMAN_SIZE
-        if not header.huffman[table] or are_equal(definition, built, np.int64(HUFFMAN_SIZE)):
+        if not header.huffman[table] or are_equal(definition, built, variable(HUFFMAN_SIZE)):
             continue
         copy(built, definition, HUFFMAN_SIZE)
         _list_codes(definition, table, lookups)
-        _build_table(definition, table, singles, _BITS[table], np.int64(0), np.int64(MISSING))
+        _build_table(definition, table, singles, _BITS[table], variable(0), variable(MISSING))
         if table < FIRST_AC_TABLE:
             continue
         pairs, bits = lookups.entries + STARTS[table + PAIRED], _BITS[table + PAIRED]
-        _build_table(definition, table, pairs, bits, np.int64(0), np.int64(MISSING))
+        _build_table(definition, table, pairs, bits, variable(0), variable(MISSING))
         _pair_up(pairs, bits, singles)
         first_long = lookups.last_codes[table * LONGEST_CODE + bits - 2] + 1
         ones = 0
@@ -128,7 +128,7 @@ def update_lookups(header: Header, lookups: Lookups) -> None:
         lookups.prefixes[table], first_long = ones, first_long >> LONGEST_CODE - bits
         _fill(pairs + first_long, (1 << bits) - first_long, _advance_field(TO_LONG_TABLE) | ones << USED_AT)
         longs = lookups.entries + STARTS[table + LONG]
-        _build_table(definition, table, longs, _BITS[table + LONG], ones, np.int64(MISSING_FROM_LONG_TABLE))
+        _build_table(definition, table, longs, _BITS[table + LONG], ones, variable(MISSING_FROM_LONG_TABLE))
     _fill(lookups.entries + STARTS[IDLE], 1 << _IDLE_BITS, _advance_field(0))
 
 

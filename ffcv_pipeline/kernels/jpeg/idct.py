@@ -22,6 +22,7 @@ from ..simd import (
     swap_middle_quarters,
     transpose_8x8,
 )
+from ..simd.bits import variable
 from .header import Header
 from .sampling import COLUMN, COMPONENT, ROW, SLOTS, YUV444, Frame
 
@@ -119,14 +120,14 @@ def reconstruct(
 @inline
 def _dequantise(pair: Span, steps: Span, scale: Span) -> tuple[Vector, ...]:
     return (
-        _take_column(pair, steps, scale, np.int64(0)),
-        _take_column(pair, steps, scale, np.int64(1)),
-        _take_column(pair, steps, scale, np.int64(2)),
-        _take_column(pair, steps, scale, np.int64(3)),
-        _take_column(pair, steps, scale, np.int64(4)),
-        _take_column(pair, steps, scale, np.int64(5)),
-        _take_column(pair, steps, scale, np.int64(6)),
-        _take_column(pair, steps, scale, np.int64(7)),
+        _take_column(pair, steps, scale, variable(0)),
+        _take_column(pair, steps, scale, variable(1)),
+        _take_column(pair, steps, scale, variable(2)),
+        _take_column(pair, steps, scale, variable(3)),
+        _take_column(pair, steps, scale, variable(4)),
+        _take_column(pair, steps, scale, variable(5)),
+        _take_column(pair, steps, scale, variable(6)),
+        _take_column(pair, steps, scale, variable(7)),
     )
 
 
@@ -162,7 +163,7 @@ def transform_blocks(columns: tuple[Vector, ...]) -> tuple[Vector, ...]:
 
 @inline
 def _first_pass(columns: tuple[Vector, ...]) -> tuple[Vector, ...]:
-    return transpose_8x8(_transform(columns, np.int64(0)))
+    return transpose_8x8(_transform(columns, variable(0)))
 
 
 @inline

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._jit import Span, address_of, carve, clear, inline, routine
 from ..sample import DAMAGED, DONE, UNSUPPORTED
+from ..simd.bits import variable
 from .avx512.region import MIN_MCUS, USE_AVX512, decode_with_avx512
 from .codes import BLOCK_STATES, update_lookups
 from .huffman import LANES, Lanes, carve_lanes, decode_missing_symbol, decode_until_one_stops, unit_of
@@ -106,11 +107,11 @@ def _start_unit(lanes: Lanes, lane: int, frame: Frame, region: McuRange, run: Sp
 def _predict(unit: Span, first_slot: int, sampling: int, predictions: Span) -> None:
     """Turn the differences of DC values into the values (F.2.1.3.1). With a constant sampling, the loop unrolls."""
     if sampling == YUV444:
-        _predict_slots(unit, first_slot, np.int64(YUV444), predictions)
+        _predict_slots(unit, first_slot, variable(YUV444), predictions)
     elif sampling == GREY:
-        _predict_slots(unit, first_slot, np.int64(GREY), predictions)
+        _predict_slots(unit, first_slot, variable(GREY), predictions)
     else:
-        _predict_slots(unit, first_slot, np.int64(YUV420), predictions)
+        _predict_slots(unit, first_slot, variable(YUV420), predictions)
 
 
 @inline

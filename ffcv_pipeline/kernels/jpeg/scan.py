@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit import Span, carve, clear, copy, inline, routine
-from ..simd.bits import in_register, shift_right, trailing_zeros, unlikely
+from ..simd.bits import in_register, shift_right, trailing_zeros, unlikely, variable
 from .codes import END_OF_BLOCK, LOOKUPS_PER_REFILL, MAX_BITS_USED, STARTS, Lookups, decode_symbol
 from .header import COMPONENTS, Header
 from .huffman import STREAM_PADDING, bits_at, entry_value
@@ -159,7 +159,7 @@ def _scan_window(
                 _, advance, used = decode_symbol(lookups, table, bits_at(stream, position))
                 lanes.state[lane], lanes.cursor[lane] = state + advance, lanes.cursor[lane] + used
                 if used == 0:  # Either the guess was wrong, or the true list will meet the same bad code.
-                    _start_list(lanes, lane, position + 1, np.int64(0))
+                    _start_list(lanes, lane, position + 1, variable(0))
 
 
 @inline

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._jit import Span, carve, clear, copy, inline, routine
 from ..simd import lanes_equal, load, store
-from ..simd.bits import count_ones, lowest_bits, prefetch, trailing_zeros, unlikely, without_lowest_one
+from ..simd.bits import count_ones, lowest_bits, prefetch, trailing_zeros, unlikely, variable, without_lowest_one
 
 CHUNK = 64
 _USUAL_MARKERS = 3  # In one chunk. Recording this many without looking avoids a branch that cannot be predicted.
@@ -87,7 +87,7 @@ def unstuff(scan: Span, size: int, target: Span, stuffing: tuple[Span, Span]) ->
     chunks = size // CHUNK + 1
     direct = max(min((len(scan) - _LOOKAHEAD) // CHUNK, chunks), 0)
     target[0] = scan[0] if len(scan) else 0
-    dropped = _unstuff_chunks(scan, direct, target, zeros, np.int64(0))
+    dropped = _unstuff_chunks(scan, direct, target, zeros, variable(0))
     if direct < chunks:
         clear(tail, _TAIL)
         copy(tail, scan + direct * CHUNK, len(scan) - direct * CHUNK)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._jit import Span, inline, native, routine, span_at
+from ..simd.bits import variable
 
 SIZE = np.dtype([(name, np.int64) for name in ("height", "width", "orientation")])
 _APP1, _SOS, _EOI = 0xE1, 0xDA, 0xD9
@@ -32,7 +33,7 @@ def _read_sizes(addresses_at: int, sizes_at: int, count: int, rows_at: int) -> i
 def read_size(jpeg: Span) -> tuple[int, int, int]:
     """The upright height and width, and the orientation from 1 to 8. Both sides are 0 without a whole JPEG header."""
     height = width = orientation = 0
-    at = 2 if len(jpeg) >= 2 and _number(jpeg, np.int64(0), 2, True) == 0xFFD8 else len(jpeg)
+    at = 2 if len(jpeg) >= 2 and _number(jpeg, variable(0), 2, True) == 0xFFD8 else len(jpeg)
     while at + 4 <= len(jpeg):
         marker, start, end = jpeg[at + 1], at + 4, at + 2 + _number(jpeg, at + 2, 2, True)
         if jpeg[at] != 0xFF or marker == 0xFF or marker < 0xC0 or 0xD0 <= marker < _EOI:  # libjpeg passes over junk.
@@ -54,9 +55,9 @@ def read_size(jpeg: Span) -> tuple[int, int, int]:
 @inline
 def _orientation(tiff: Span, size: int) -> int:
     """The tag in the first directory (TIFF 6.0, section 2), or 1."""
-    order = _number(tiff, np.int64(0), 2, True)
+    order = _number(tiff, variable(0), 2, True)
     is_big = order == _BIG_ENDIAN
-    at = _number(tiff, np.int64(4), 4, is_big) + 2
+    at = _number(tiff, variable(4), 4, is_big) + 2
     if (is_big or order == _LITTLE_ENDIAN) and at <= size:
         for _ in range(min(_number(tiff, at - 2, 2, is_big), (size - at) // _TIFF_ENTRY_SIZE)):
             kind = _number(tiff, at + 2, 2, is_big)

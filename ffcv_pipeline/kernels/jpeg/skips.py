@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._jit import Span, address_of, carve, inline, routine, view
 from ..simd import load, splat, store
-from ..simd.bits import shift_right
+from ..simd.bits import shift_right, variable
 from ..simd.masked import below, where
 from .codes import END_OF_BLOCK, FIRST_AC_TABLE, LARGEST_VALUE_BITS, LONGEST_CODE, MAX_BITS_USED, advance_and_size
 from .header import HUFFMAN_TABLES, Header
@@ -72,12 +72,12 @@ def build_skips(header: Header, frame: Frame, skips: Skips) -> int:
         if not header.huffman[table]:
             continue
         definition = header.tables + header.huffman[table]
-        _build_table(definition, table, _BITS[table], skips.narrower, np.int64(0), _entries(skips, table))
+        _build_table(definition, table, _BITS[table], skips.narrower, variable(0), _entries(skips, table))
         if table >= FIRST_AC_TABLE:
             for bits in range(1, _AC_BITS + 1):
                 entries = skips.narrower + (1 << bits) if bits < _AC_BITS else _entries(skips, table + _RUNS)
-                _build_table(definition, table, bits, skips.narrower, np.int64(_MAX_ADVANCE), entries)
-    store(_entries(skips, np.int64(_IDLE)), 0, splat(0, np.int16, _VECTOR))
+                _build_table(definition, table, bits, skips.narrower, variable(_MAX_ADVANCE), entries)
+    store(_entries(skips, variable(_IDLE)), 0, splat(0, np.int16, _VECTOR))
 
     period, base = 1, address_of(skips.entries)
     for component in range(1, len(header.dc_table)):

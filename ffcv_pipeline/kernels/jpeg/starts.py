@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._jit import Span, address_of, carve, inline, routine, span_at
 from ..sample import DAMAGED, DONE, keep
+from ..simd.bits import variable
 from .codes import Lookups, update_lookups
 from .header import COMPONENTS, Header
 from .huffman import STREAM_PADDING
@@ -65,7 +66,7 @@ def find_starts(jpeg: Jpeg, mcus: int, lookups: Lookups, space: Span, workspace:
             source, interval = SCAN if len(scan) >= MIN_SCANNED_SIZE else MARKERS, frame.mcus
     wanted = 0 if source == INDEX else (mcus - 1) // interval + 1
     segments, space = carve(space, np.int64, wanted + SPARE_STARTS)
-    scanned, result = carve_scanned(space, frame, np.int64(0))[0], min(len(space), DONE)
+    scanned, result = carve_scanned(space, frame, variable(0))[0], min(len(space), DONE)
     if result == DONE and source == SCAN:
         result, scanned, space = _scan(jpeg, mcus, lookups, segments, space, workspace)
     elif result == DONE and not find_segments(scan, wanted, segments):
@@ -91,9 +92,9 @@ def _scan(
     identity = address_of(scan), len(scan), frame.mcus, frame.mcu_blocks
     if not (was_kept and (key[0], key[1], key[2], key[3]) == identity):
         key[0] = 0
-        if not find_segments(scan, np.int64(1), segments):
+        if not find_segments(scan, variable(1), segments):
             return DAMAGED, scanned, space
-        end = segment_end(scan, segments, np.int64(0))
+        end = segment_end(scan, segments, variable(0))
         unstuff(scan, end, scanned.stream, stuffing)
         begin_scan(scanned, unstuffed_offset(stuffing, end))
         key[0], key[1], key[2], key[3] = identity

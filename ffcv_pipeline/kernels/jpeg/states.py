@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._jit import Span, carve, inline, routine
+from ..simd.bits import variable
 from .codes import BLOCK_STATES, IDLE, LONG, PAIRED, STARTS, TO_LONG_TABLE, UNIT_STATES
 from .header import COMPONENTS, Header
 from .idct import DISCARD, PLACES
@@ -61,14 +62,14 @@ def update_states(header: Header, sampling: int, states: States) -> None:
             header.ac_table[component],
             first + TO_LONG_TABLE,
         )
-        _fill_64(states.next_lookup + first, STARTS[ac_table + PAIRED], np.int64(0))
+        _fill_64(states.next_lookup + first, STARTS[ac_table + PAIRED], variable(0))
         states.next_lookup[first] = dc_lookup
         states.next_lookup[first + 63] = STARTS[ac_table]  # What follows the last coefficient is another block's.
-        _fill_64(states.next_lookup + long, STARTS[ac_table + LONG], np.int64(0))
-        _fill_64(states.next_state + long, long, np.int64(1))
+        _fill_64(states.next_lookup + long, STARTS[ac_table + LONG], variable(0))
+        _fill_64(states.next_state + long, long, variable(1))
         if slot:
-            _fill_64(states.next_lookup + (first - 64), dc_lookup, np.int64(0))
-            _fill_64(states.next_state + (first - 64), long, np.int64(0))
+            _fill_64(states.next_lookup + (first - 64), dc_lookup, variable(0))
+            _fill_64(states.next_state + (first - 64), long, variable(0))
         for n in range(64):
             states.place[first + n + 1] = PLACES[int(sampling == YUV444), slot, n]
     states.next_state[STOPPED] += 1  # Waiting here would overwrite the last coefficient.

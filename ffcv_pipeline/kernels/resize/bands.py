@@ -13,7 +13,7 @@ from ..._jit import Span, carve, copy, inline, routine
 from ..jpeg.idct import Planes
 from ..sample import Image
 from ..simd import Vector, convert, halves, join, load, multiply_q15, pack_bytes, store, transpose_8x8
-from ..simd.bits import prefetch
+from ..simd.bits import prefetch, variable
 from .filters import Filter
 
 BAND = 16
@@ -90,7 +90,7 @@ def resize_planes(
 
 @inline
 def _with_steps(taps: Filter, steps: int) -> Filter:
-    return Filter(taps.first, taps.shares, steps + 0)  # A sum has no literal type, which would be compiled separately.
+    return Filter(taps.first, taps.shares, variable(steps))
 
 
 @inline

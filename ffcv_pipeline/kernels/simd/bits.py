@@ -1,7 +1,9 @@
 """Single instructions on 64-bit words that Python has no spelling for."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
@@ -10,6 +12,8 @@ from ..._jit.primitive import I8, I32, I64
 from ..._jit.span import elements
 
 _BIT = ir.IntType(1)
+# A constant as a plain integer. Numba compiles a routine once more for each constant that it is called with.
+variable = cast(Callable[[int], int], np.int64)
 
 
 @primitive(types.int64)

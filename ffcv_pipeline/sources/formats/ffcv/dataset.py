@@ -184,7 +184,7 @@ class FfcvDataset(Dataset):
             if any(is_lossless) and column.metadata.dtype == layout.IMAGE_METADATA and column.as_stored is None:
                 sizes = files.allocations.owned_sizes(column.metadata["data_ptr"])
                 rows = upright_metadata(column.metadata, sizes, np.repeat(is_lossless, files.counts))
-                self.columns[name] = Column(name, column.field, rows)
+                self.columns = {**self.columns, name: Column(name, column.field, rows)}
 
     def _check_annotations(self) -> None:
         """Each needs its image, and a mask that image's size."""
