@@ -43,6 +43,7 @@ _SUBMODULES = (
     "integrations",
     "loader",
     "pipeline",
+    "presets",
     "reader",
     "training",
     "transforms",

@@ -1,14 +1,17 @@
+import itertools
 import json
 import pickle
 import runpy
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torchvision.transforms import v2
 
 from ffcv_pipeline.cli.write import command as write
 from ffcv_pipeline.errors import ConfigError, DatasetError
@@ -79,6 +82,40 @@ def test_keypoints_follow_their_boxes_without_a_column_of_numbers(tmp_path):
     for mapped in loader.to_source(targets, targets):
         for points, label in zip(mapped["keypoints"].numpy(), mapped["category_ids"], strict=True):
             assert np.abs(stored[label - 1 :: 3, 0] - points[0]).max(axis=1).min() < 5
+
+
+def test_ssds_colours_are_distributed_as_torchvisions(tmp_path):
+    image = np.zeros((16, 16, 3), np.uint8)
+    image[:] = 200, 90, 40
+    path = write_objects(tmp_path / "a.ffcv", [image], [0], "raw")
+    [(images, targets)] = detection_loader(path, True, 1500, 8, "cpu", recipe="ssd", indices=[0] * 1500, seed=0)
+    is_whole = [target["to_source"][1, 1] == 2 for target in targets]
+    ours = torch.stack([one[:, 4, 4] for one in itertools.compress(images, is_whole)]) * 255
+    torch.manual_seed(0)
+    distort, pixel = v2.RandomPhotometricDistort(), torch.tensor(image[:1, :1]).permute(2, 0, 1)
+    theirs = torch.stack([distort(pixel).flatten() for _ in range(700)]).float()
+    assert len(ours) > 600 and torch.allclose(ours.mean(0), theirs.mean(0), atol=10)
+    assert torch.allclose(ours.std(0), theirs.std(0), atol=8)
+    assert torch.allclose(ours.sort().values.std(0), theirs.sort().values.std(0), atol=3)
+
+
+def test_yolo_in_place(tmp_path):
+    for split in ("train", "val"):
+        for folder in ("images", "labels"):
+            (tmp_path / folder / split).mkdir(parents=True)
+        cv2.imwrite(str(tmp_path / "images" / split / f"{split}.jpg"), picture(0, 50, 100))
+        (tmp_path / "labels" / split / f"{split}.txt").write_text("1 0.1 0.2 0.5 0.2 0.5 0.8 0.1 0.8")
+    (tmp_path / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [cat, dog]")
+    loader = detection_loader(tmp_path / "data.yaml", False, 2, 100, "cpu")
+    [(_, targets)] = loader
+    [mapped] = loader.to_source(targets, targets)
+    assert (mapped["image_id"], mapped["category_ids"], mapped["labels"].tolist()) == ("val", [1], [2])
+    assert np.allclose(mapped["boxes"], [[10, 10, 50, 40]], atol=1e-3)
+    assert (
+        mapped["masks"].shape == (1, 50, 100)
+        and mapped["masks"][0, 11:39, 11:49].all()
+        and mapped["masks"].sum() < 1300
+    )
 
 
 def test_loaders_keywords_ranks_and_resuming(truth):

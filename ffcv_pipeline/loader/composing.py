@@ -30,7 +30,11 @@ from ..transforms.crop import centre_corners, random_window
 from ..transforms.detection import DetectionStage, Move, Scene
 
 _MULTIPLE = 32  # Of a padded batch's sides. It is the largest stride of most detectors.
-_FLIPS = {RandomHorizontalFlip: ("mirror", "flip_prob"), RandomVerticalFlip: ("upside_down", "p")}
+_EXAMPLE_SIZE = (1024, 1024)  # For checking the later stages before any batch's size is known.
+_FLIPS: dict[type, tuple[str, str]] = {
+    RandomHorizontalFlip: ("mirror", "flip_prob"),
+    RandomVerticalFlip: ("upside_down", "p"),
+}
 
 
 def compose(decoder: Stage, stages: Sequence[Any], reader: Reader) -> "ComposedDecoder | None":
@@ -133,7 +137,7 @@ class ComposedDecoder(Stage):
             height, width = (-(-int(last[side].max()) // _MULTIPLE) * _MULTIPLE for side in ("out_height", "out_width"))
             return height, width
 
-        return step_for(size) if size else replace(step_for((_MULTIPLE, _MULTIPLE)), sizing=Sizing(choose, step_for))
+        return step_for(size) if size else replace(step_for(_EXAMPLE_SIZE), sizing=Sizing(choose, step_for))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from ..pipeline import Operation, PipelineSpec, dtypes
 from ..pipeline.stage import Stage
 from ..reader import Reader
 from ..transforms import ModuleWrapper, NormalizeImage, ToDevice, ToTensor, ToTorchImage
+from ..transforms.detection import MISPLACED, DetectionStage
 from .buckets import Buckets
 from .composing import ComposedDecoder, compose
 from .folding import FoldedDecoder, fold
@@ -251,6 +252,8 @@ class Graph:
             problem = "it is neither an ffcv_pipeline Operation nor a torch module. Wrap a function in ModuleWrapper"
         elif placement.parent and _is_decoder(placement.operation):
             problem = "a decoder must come first"
+        elif isinstance(placement.operation, DetectionStage):  # Or the decoder's complaint about sizes would hide this.
+            raise PipelineError(f"Cannot use {placement}: {MISPLACED}.")
         else:
             return
         raise PipelineError(f"Cannot use {placement}: {problem}. {self.example(placement.field_name)}")

@@ -181,9 +181,12 @@ class Loader(Sampling):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        if self.cursor.is_in_epoch and (not is_shared(self._order_class) or self._graph.buckets()):
-            return self._length  # The next epoch may have another length, and a user's order is not asked about it yet.
-        return self.spec.steps(self.next_epoch).count()
+        if self.cursor.is_in_epoch and not is_shared(self._order_class):
+            return self._length  # A user's order is not asked about the next epoch during this one.
+        spec = self.spec
+        if self.cursor.is_in_epoch and self._graph.buckets() and self.cursor.reached.identity == spec.identity():
+            return self._length  # With weights, the next epoch may have another.
+        return spec.steps(self.next_epoch).count()
 
     def __iter__(self) -> EpochIterator:
         return EpochIterator(self)

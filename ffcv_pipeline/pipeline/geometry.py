@@ -99,8 +99,8 @@ def one_size(column: Column) -> tuple[int, int]:
         raise SizesDiffer(
             f"the images differ in size ({widths.min()} to {widths.max()} pixels wide, {heights.min()} to "
             f"{heights.max()} high), so they need a decoder that crops and resizes them "
-            "(RandomResizedCropRGBImageDecoder, CenterCropRGBImageDecoder or ResizeRGBImageDecoder), RandomCrop as the "
-            "first stage, or batch_size=1"
+            "(RandomResizedCropRGBImageDecoder, CenterCropRGBImageDecoder, ResizeRGBImageDecoder or "
+            "BucketRGBImageDecoder), RandomCrop as the first stage, or batch_size=1"
         )
     return int(heights[0]), int(widths[0])
 

@@ -19,6 +19,7 @@ from ..transforms import (
     ColorJitter,
     NormalizeImage,
     RandomBrightness,
+    RandomChoice,
     RandomContrast,
     RandomCrop,
     RandomHorizontalFlip,
@@ -32,6 +33,7 @@ from ..transforms import (
     ToTensor,
     ToTorchImage,
 )
+from ..transforms.detection import RandomChannelPermutation
 from .outputs import ordered_outputs
 from .predictions import coco_results, map_to_source
 from .targets import NumberedBoxesDecoder, SourceDecoder, SplitBoxes, SplitKeypoints
@@ -136,7 +138,7 @@ def detection_loader(
 
     image, boxes = reader.handlers[fields["boxes"]].of, reader.handlers[fields["boxes"]]
     ending = [ToTensor(), ToDevice(device)]
-    by_kind = {
+    by_kind: dict[str, list[Any]] = {
         # torchvision refuses a box without an area.
         "boxes": [NumberedBoxesDecoder(boxes.min_size or 0.01), SplitBoxes(reader, fields.get("keypoints"))],
         "instances": [],
@@ -146,9 +148,8 @@ def detection_loader(
         image: [SimpleRGBImageDecoder(), *stages, *ending, ToTorchImage(), NormalizeImage(0, 255, torch.float32)]
     }
     outputs |= {name: [*by_kind[kind], *ending] for kind, name in fields.items()}
-    pipelines = ordered_outputs(reader, outputs) | {
-        "way back to the source": PipelineSpec(image, SourceDecoder(reader))
-    }
+    pipelines = ordered_outputs(reader, outputs)
+    pipelines["way back to the source"] = PipelineSpec(image, SourceDecoder(reader))
     defaults: dict[str, Any] = {"order": OrderOption.RANDOM} if train else {"drop_last": False, "pad": False}
     loader = DetectionLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
     loader._fields = fields  # noqa: SLF001
@@ -166,10 +167,22 @@ def _stages(recipe: str, side: int, train: bool) -> list[Any]:
             RandomHorizontalFlip(),
         ]
     if recipe == "ssd":
-        colours = [RandomBrightness(0.125), RandomContrast(0.5), RandomSaturation(0.5), ColorJitter(hue=0.05, p=0.5)]
-        return [RandomZoomOut(_MEAN_COLOUR), RandomIoUCrop(), RandomHorizontalFlip(), Resize((side, side)), *colours]
+        return [
+            RandomZoomOut(_MEAN_COLOUR),
+            RandomIoUCrop(),
+            RandomHorizontalFlip(),
+            Resize((side, side)),
+            *_ssd_colours(),
+        ]
     sides = [max(round(side * scale), 1) for scale in _SCALES] if recipe == "multiscale" else side
     return [RandomShortestSize(sides, longest), RandomHorizontalFlip()]
+
+
+def _ssd_colours() -> list[Any]:
+    """torchvision's RandomPhotometricDistort: each change has even chances, and so has contrast of coming last."""
+    others = [RandomSaturation(0.5), ColorJitter(hue=0.05, p=0.5)]
+    orders = [[RandomContrast(0.5), *others], [*others, RandomContrast(0.5)]]
+    return [RandomBrightness(0.125), RandomChoice(orders), RandomChannelPermutation(0.5)]
 
 
 def _kinds(given: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""The changes of scale that detectors train with. They give each image its own size, so only the decoder does them."""
+"""What detectors train with. A `DetectionStage` gives each image its own size, so only the decoder can do it."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,12 +8,20 @@ import numpy as np
 
 from ..errors import PipelineError
 from ..format.column import Column
+from ..kernels.augment.colour import permute_channels
 from ..kernels.random import IOU_CROP, IOU_LIMITS, fill_iou_crops
 from ..pipeline import Draws, State, arguments, crops, fills, geometry
+from ..pipeline.context import Context
 from ..pipeline.stage import Stage
-from ..pipeline.steps import Step
+from ..pipeline.state import require_image
+from ..pipeline.steps import KernelStep, Step
 
 __all__ = ["RandomIoUCrop", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"]
+
+MISPLACED = (
+    "only the decoder can do it. Before it there may be only SimpleRGBImageDecoder(), flips, Resize, CenterCrop, "
+    "RandomCrop with constant padding and the other detection stages. Put colour stages after it"
+)
 
 
 class Scene(NamedTuple):
@@ -58,10 +66,7 @@ class DetectionStage(Stage):
         """It checks the attributes, and keeps their present values. :meta private:"""
 
     def bind(self, state: State, column: Column) -> Step:
-        raise PipelineError(
-            "only the decoder can do it. Start the pipeline with it or with SimpleRGBImageDecoder(), and put nothing "
-            "before it but flips, Resize, CenterCrop, RandomCrop with constant padding and the other detection stages"
-        )
+        raise PipelineError(MISPLACED)
 
 
 def _filter_of(stage: Any) -> int:
@@ -213,3 +218,20 @@ class RandomIoUCrop(DetectionStage):
             return maps
 
         return Move(draw)
+
+
+class RandomChannelPermutation(Stage):
+    """With probability `p`, put red, green and blue in a random order, as SSD's recipe does."""
+
+    def __init__(self, p: float) -> None:
+        self.p = arguments.probability(self, "p", p)
+
+    def bind(self, state: State, column: Column) -> Step:
+        require_image(state)
+        p = self.p
+
+        def draw(parameters: np.ndarray, context: Context) -> None:
+            orders = np.where(context.draws.chance(p)[:, None], context.draws.bits(3).argsort(axis=1), range(3))
+            parameters["red"], parameters["green"], parameters["blue"] = orders.T
+
+        return KernelStep(state, permute_channels, draw, works_in_place=True)

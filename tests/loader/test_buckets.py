@@ -81,6 +81,30 @@ def test_every_sample_comes_in_its_bucket_and_ranks_share_a_shape(path, order, r
         assert set(seen) == set(range(len(SHAPES))) and len(seen) == len(SHAPES) + padding
 
 
+@pytest.mark.parametrize(("ranks", "step_size"), [(1, 9), (2, 12), (3, 13)])
+def test_short_steps_do_not_shift_the_micro_batches_of_later_ones(path, ranks, step_size):
+    settings = {"drop_last": False, "global_batch_size": step_size, "world_size": ranks}
+    loaders = [bucketed(path, 2, rank=rank, **settings) for rank in range(ranks)]
+    shapes = [[size for size, _, _ in listed(loader)] for loader in loaders]
+    micro = loaders[0].micro_batches
+    full = sum(count // step_size + (count % step_size >= micro * ranks) for count in Counter(BUCKET_OF).values())
+    assert shapes == shapes[:1] * ranks and len(shapes[0]) == len(loaders[0])
+    assert all(len(set(shapes[0][step * micro : (step + 1) * micro])) == 1 for step in range(full))
+
+
+def test_later_stages_give_what_they_do_at_a_fixed_size(path):
+    """With one bucket in use, only the way of planning differs."""
+
+    def load(decoder):
+        images = [decoder, T.RandAugment(), T.GaussianBlur(3), T.ImageCutMix(), T.ToTensor(), T.ToTorchImage()]
+        images += [T.NormalizeImage(100, 50, np.float32), T.ModuleWrapper(lambda batch: -batch)]
+        pipelines = {"image": images, "label": [IntDecoder(), T.LabelCutMix()]}
+        loader = Loader(path, 4, pipelines=pipelines, indices=range(13), seed=0)
+        return [(images.tolist(), labels.tolist()) for images, labels in loader]
+
+    assert load(BucketRGBImageDecoder(sizes=SIZES)) == load(CenterCropRGBImageDecoder(SIZES[0], 1))
+
+
 def test_without_padding_each_sample_comes_once_and_the_ranks_stay_in_step(path):
     epochs = [listed(bucketed(path, pad=False, rank=rank, world_size=3)) for rank in range(3)]
     assert sorted(one for epoch in epochs for one in ids_in(epoch)) == list(range(len(SHAPES)))

@@ -208,7 +208,7 @@ def test_batches_repeat_for_any_workers_and_resume_in_a_copy(files):
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
-        ([T.ColorJitter(0.1), T.ScaleJitter(8)], "differ in size"),
+        ([T.ColorJitter(0.1), T.ScaleJitter(8)], "ScaleJitter.*Put colour stages after it"),
         ([CenterCropRGBImageDecoder(8, 1), T.ScaleJitter(8)], "ScaleJitter.*only the decoder"),
         ([T.ScaleJitter(8), T.ColorJitter(0.1), T.RandomHorizontalFlip()], "Flip.*would move the padding"),
         ([T.ScaleJitter(8), T.RandomCrop(30)], "does not fit"),

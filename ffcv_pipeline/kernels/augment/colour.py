@@ -151,3 +151,12 @@ def to_grey(source: Image, target: Image, parameters: np.record, constants: Span
         else:
             store_within(target.data, at, merge_channels(grey, grey, grey))
     return DONE
+
+
+@sample_kernel(np.dtype([(name, np.int64) for name in ("red", "green", "blue")]))
+def permute_channels(source: Image, target: Image, order: np.record, constants: Span, scratch: Span) -> int:
+    """`order` has the source's channel for each of the target's. It works in place."""
+    for at in range(0, len(source.data), 3):
+        red, green, blue = source.data[at + order.red], source.data[at + order.green], source.data[at + order.blue]
+        target.data[at], target.data[at + 1], target.data[at + 2] = red, green, blue
+    return DONE
