@@ -196,10 +196,10 @@ def name_stage(error: BaseException, placement: Placement) -> BaseException:
 
 def _pair_steps(nodes: list[Node]) -> None:
     """For the steps that work in pairs across pipelines, such as the two halves of CutMix."""
-    offers = [node.step.offer for node in nodes if node.step.offer is not None]
+    all_shared = [node.step.shared for node in nodes if node.step.shared is not None]
     for node in nodes:
         try:
-            node.step = node.step.meet(offers) if node.step.meet else node.step
+            node.step = node.step.rebind(all_shared) if node.step.rebind else node.step
         except PipelineError as error:
             raise PipelineError(f"Cannot use {node.placement}: {error}.") from None
 

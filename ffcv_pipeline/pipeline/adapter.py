@@ -73,7 +73,7 @@ def bind(
                 functions.fill_shared(context.shared[id(operation)], context, steps)
             return functions.run(batch, _allocate(memory, context.host), output, column, context, steps)
 
-        meet = inherited and inherited.meet
+        rebind = inherited and inherited.rebind
         return BatchStep(
             output,
             run,
@@ -81,8 +81,8 @@ def bind(
             runs_user_code=True,
             motion=inherited.motion if inherited else None,
             hides_motion=(inherited and inherited.hides_motion) or unless_declared_still(operation),
-            offer=inherited.offer if inherited else None,
-            meet=(lambda offers: step_over(meet(offers))) if meet else None,
+            shared=inherited.shared if inherited else None,
+            rebind=(lambda all_shared: step_over(rebind(all_shared))) if rebind else None,
         )
 
     return step_over(declared_step(operation))

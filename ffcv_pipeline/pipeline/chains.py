@@ -72,7 +72,7 @@ def bind_all(stages: Sequence[Stage], state: State, column: Column) -> list[Kern
             step = stage.bind(steps[-1].output if steps else state, column) if binds_directly(stage) else None
         except PipelineError as error:
             raise PipelineError(f"for its {name}, {error}") from None
-        if not isinstance(step, KernelStep) or step.mixes_samples or step.reads_storage or step.meet:
+        if not isinstance(step, KernelStep) or step.mixes_samples or step.reads_storage or step.rebind:
             raise PipelineError(
                 f"it can hold only built-in stages and SampleStages that work on one array at a time, but has {name}"
             )

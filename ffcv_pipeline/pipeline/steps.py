@@ -38,8 +38,8 @@ class Step:
         runs_user_code: Whether its Python may take any time, so that it must not run inside `next()`.
         motion: Where it moves the pixels, if it does.
         hides_motion: Why masks, boxes and keypoints cannot follow it. It continues a sentence after "which".
-        offer: What steps of other pipelines need to know of this one.
-        meet: Given all the offers in the plan, returns the step to use in place of this one.
+        shared: What steps of other pipelines need to know of this one.
+        rebind: Given the `shared` of every step in the plan, returns the step to use in place of this one.
     """
 
     output: State
@@ -50,8 +50,8 @@ class Step:
     runs_user_code: bool = False
     motion: Motion | None = None
     hides_motion: str | None = None
-    offer: object = None
-    meet: "Callable[[Sequence[object]], Step] | None" = None
+    shared: object = None
+    rebind: "Callable[[Sequence[object]], Step] | None" = None
 
     def apply(self, batch: Any, context: Context) -> Any:
         """The result for a whole batch. A decoder's batch is the sample ids."""

@@ -101,13 +101,13 @@ class ImageMixer(Mixer):
         if settings.cutmix_alpha:
             require_image(state, rgb=False)
         require_numbers(state)
-        offer = _MixedImages(type(self).__name__, settings, state.shape[:2])
+        shared = _MixedImages(type(self).__name__, settings, state.shape[:2])
         if np.dtype(state.dtype) in (np.uint8, np.float32) or not settings.mixup_alpha:
             return KernelStep(
-                state, mix, partial(_draw_mixtures, settings), mixes_samples=True, offer=offer, hides_motion=_MIXED
+                state, mix, partial(_draw_mixtures, settings), mixes_samples=True, shared=shared, hides_motion=_MIXED
             )
         return BatchStep(
-            replace(state, jit_mode=True), partial(_mix_with_numpy, settings), offer=offer, hides_motion=_MIXED
+            replace(state, jit_mode=True), partial(_mix_with_numpy, settings), shared=shared, hides_motion=_MIXED
         )
 
 
@@ -142,15 +142,15 @@ class LabelMixer(Mixer):
             raise PipelineError(f"it works on one label a sample, but gets shape {tuple(state.shape)}")
         settings, output = self._settings(), replace(state, jit_mode=True, shape=(3,), dtype=np.dtype(np.float32))
 
-        def meet(offers: Sequence[object]) -> Step:
-            return BatchStep(output, partial(_mix_labels, settings, _image_size(settings, offers)), is_view=True)
+        def rebind(all_shared: Sequence[object]) -> Step:
+            return BatchStep(output, partial(_mix_labels, settings, _image_size(settings, all_shared)), is_view=True)
 
-        return replace(meet(()), meet=meet)
+        return replace(rebind(()), rebind=rebind)
 
 
-def _image_size(settings: MixSettings, offers: Sequence[object]) -> Sequence[int]:
+def _image_size(settings: MixSettings, all_shared: Sequence[object]) -> Sequence[int]:
     """CutMix's weight is a share of the pixels, so it depends on the image's size."""
-    mixers = [offer for offer in offers if isinstance(offer, _MixedImages)]
+    mixers = [one for one in all_shared if isinstance(one, _MixedImages)]
     matching = [mixer for mixer in mixers if mixer.settings == settings]
     if mixers and not matching:
         raise PipelineError(

@@ -106,7 +106,7 @@ class BoxesDecoder(Stage):
         require_field(column, hasattr(column.field, "min_size"))
         min_size = column.field.min_size if self.min_size is None else self.min_size
         step = _rows_step(state, column, min_size, is_numbered=self._is_numbered)
-        return replace(step, offer=_LoadedBoxes(column, min_size))
+        return replace(step, shared=_LoadedBoxes(column, min_size))
 
 
 class _LoadedBoxes(NamedTuple):
@@ -133,11 +133,11 @@ class InstanceMasksDecoder(Stage):
         geometry = followed_geometry(column, needs_constant_padding=True)
         output = replace(state, jit_mode=True, shape=geometry.size(), dtype=np.dtype(np.uint8))
 
-        def meet(offers: Sequence[object]) -> Step:
-            boxes = next((one for one in offers if isinstance(one, _LoadedBoxes) and one.go_with(column)), None)
+        def rebind(all_shared: Sequence[object]) -> Step:
+            boxes = next((one for one in all_shared if isinstance(one, _LoadedBoxes) and one.go_with(column)), None)
             return BatchStep(output, _InstanceBatches(column, boxes), reads_storage=True)
 
-        return replace(meet(()), meet=meet)
+        return replace(rebind(()), rebind=rebind)
 
 
 class _InstanceBatches:
