@@ -104,6 +104,15 @@ def test_transforms_without_chance_give_the_same_pixels(path, tv, name):
 
 
 @both_versions
+@pytest.mark.parametrize("hue", [-0.5, -0.1, -0.02, 0.003, 0.1, 0.4])
+def test_hue_is_near_that_of_pil_images(path, tv, hue):
+    """Pillow rounds the hue to one of 255 steps, the shift as well, and a step is up to six levels."""
+    transform = tv.Compose([tv.CenterCrop(28), tv.ColorJitter(hue=(hue, hue)), tv.PILToTensor()])
+    error = (ours(path, transform).float() - theirs(transform).float()).abs()
+    assert error.max() <= 13 and error.mean() < 1.5
+
+
+@both_versions
 def test_transforms_on_tensors(path, tv):
     floats, normalize = tv.ConvertImageDtype(torch.float32), tv.Normalize(MEAN, STD)
     colours = [tv.RandomSolarize(0.4, 1), tv.ColorJitter((0.7, 0.7))]
