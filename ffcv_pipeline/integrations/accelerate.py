@@ -6,6 +6,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
+import accelerate.data_loader
 import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderAdapter, DataLoaderDispatcher, DataLoaderStateMixin
@@ -29,7 +30,7 @@ def keep_dataloader() -> None:
     Call it once, before `accelerator.prepare` or `Trainer.train`. Accelerate copies a loader's arguments into a new one
     of a fixed class, and has no setting for that class, so this replaces the method that does it.
     """
-    DataLoaderAdapter.__init__ = _build_loader
+    DataLoaderAdapter.__init__, DataLoaderAdapter.keeps_ffcv_pipeline = _build_loader, True
 
 
 def _build_loader(adapter: Any, dataset: Any, use_stateful_dataloader: bool = False, **arguments: Any) -> None:
@@ -68,7 +69,19 @@ def prepare(accelerator: Accelerator, loader: "Loader | PreparedLoader") -> "Pre
     loader.spec.schedule()  # Refuses a global_batch_size that is too small for these ranks.
     prepared = PreparedLoader(accelerator, loader, may_validate)
     accelerator.register_for_checkpointing(prepared)
+    accelerate.data_loader.DataLoader = _build_plain_loader
     return prepared
+
+
+def _build_plain_loader(dataset: Any, *arguments: Any, **keywords: Any) -> Any:
+    """For any loader but Accelerate's own, `skip_first_batches` builds one of torch's, which has no `set_epoch`.
+
+    It has no hook, so this takes the place of that class in its module. Other loaders are built as they were.
+    """
+    loader: Any = torch.utils.data.DataLoader(dataset, *arguments, **keywords)
+    if isinstance(dataset, _LazyDataset):
+        loader.set_epoch = dataset.set_epoch
+    return loader
 
 
 def _find_rank(accelerator: Accelerator, loader: Loader) -> tuple[int, int]:
@@ -94,7 +107,7 @@ class PreparedLoader:
         # skip_first_batches builds a torch DataLoader from these. It drops the first of the batch sampler's items,
         # which are functions that load a batch, so the skipped ones are never loaded.
         for_skipping = {
-            "dataset": _LazyDataset(),
+            "dataset": _LazyDataset(self.set_epoch),
             "batch_sampler": _LazyBatchSampler(loader, self._lazy_batches, self.set_epoch),
             "collate_fn": itemgetter(0),
             "num_workers": 0,
@@ -217,8 +230,11 @@ class _Epoch(DataLoaderStateMixin):
         self._is_validation = False
 
 
+@dataclass
 class _LazyDataset:
     """A dataset whose indices are functions that give its items."""
+
+    set_epoch: Callable[[int], None]
 
     def __getitem__(self, load: Callable[[], Batch]) -> Batch:
         return load()

@@ -292,3 +292,13 @@ def test_images_are_pinned_off_the_thread_of_the_caller(folder, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     assert_alike(list(DataLoader(folder(CENTRE), 24, pin_memory=True)), expected)
     assert pinned[0] == (4, False) and (1, True) in pinned
+
+
+def test_another_default_device_leaves_the_images_on_the_cpu(folder):
+    dataset = folder(T.Compose([AUGMENT, T.Normalize([0.5] * 3, [0.5] * 3), T.RandomErasing()]))
+    torch.manual_seed(0)
+    expected, _ = next(iter(DataLoader(dataset, 4)))
+    torch.manual_seed(0)
+    with torch.device("meta"):  # It stands for a GPU.
+        images, _ = next(iter(DataLoader(dataset, 4)))
+    assert torch.equal(images, expected)

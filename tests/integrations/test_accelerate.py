@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate import Accelerator, skip_first_batches
+from accelerate.data_loader import DataLoaderAdapter
 from accelerate.state import AcceleratorState, GradientState
 
 import ffcv_pipeline
 from ffcv_pipeline.errors import ConfigError
-from ffcv_pipeline.integrations.accelerate import prepare
+from ffcv_pipeline.integrations.accelerate import keep_dataloader, prepare
 from tests.integrations.making import bare_loop, describe, load
 from tests.support.processes import Python
 
@@ -93,12 +94,34 @@ def test_only_padding_is_cut_from_the_gathered_batches(accelerator, image_file, 
     assert (sorted(gathered) if "drop_last" in arguments else gathered) == list(range(samples))
 
 
-@pytest.mark.parametrize("through", ["the batch sampler, as transformers does", "the prepared loader"])
+@pytest.mark.parametrize("through", ["the result", "its batch sampler", "the prepared loader"])
 def test_an_epoch_chosen_after_skipping_is_the_one_that_comes(accelerator, image_file, through):
     loader = prepare(accelerator, load(image_file))
     rest = skip_first_batches(loader, 2)
-    (rest.batch_sampler.batch_sampler if "sampler" in through else loader).set_epoch(1)
+    targets = {"the result": rest, "its batch sampler": rest.batch_sampler.batch_sampler, "the prepared loader": loader}
+    targets[through].set_epoch(1)
     assert bare_loop(rest) + bare_loop(loader) == bare_loop(load(image_file), 3)[5:]
+
+
+def test_other_loaders_are_skipped_and_prepared_as_before(accelerator, image_file):
+    prepare(accelerator, load(image_file))
+    plain = torch.utils.data.DataLoader(range(4), 2)
+    rest = skip_first_batches(plain, 1)
+    assert type(rest) is type(plain) and not hasattr(rest, "set_epoch")
+    assert [batch.tolist() for batch in (*rest, *accelerator.prepare(plain))] == [[2, 3], [0, 1], [2, 3]]
+
+
+def test_one_line_names_keep_dataloader_when_accelerate_drops_our_class(accelerator, caplog, monkeypatch):
+    dropped = accelerator.prepare(ffcv_pipeline.DataLoader(range(4), 2))
+    accelerator.prepare(dropped, torch.utils.data.DataLoader(range(4), 2))
+    assert not isinstance(dropped, ffcv_pipeline.DataLoader) and caplog.text.count("keep_dataloader()") == 1
+
+    monkeypatch.setattr(DataLoaderAdapter, "__init__", DataLoaderAdapter.__init__)  # Both are put back afterwards.
+    monkeypatch.setattr(DataLoaderAdapter, "keeps_ffcv_pipeline", None, raising=False)
+    del DataLoaderAdapter.keeps_ffcv_pipeline
+    keep_dataloader()
+    kept = accelerator.prepare(ffcv_pipeline.DataLoader(range(4), 2))
+    assert isinstance(kept, ffcv_pipeline.DataLoader) and caplog.text.count("keep_dataloader()") == 1
 
 
 @pytest.mark.parametrize(

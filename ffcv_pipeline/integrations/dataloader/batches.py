@@ -150,7 +150,7 @@ class CompiledBatches:
     def _note_occurrences(self, keys: np.ndarray) -> None:
         progress = self._begun.progress
         if progress.occurrences is None:
-            progress.occurrences = torch.zeros(int(self._compiled.starts[-1]), dtype=torch.int32)
+            progress.occurrences = torch.zeros(int(self._compiled.starts[-1]), dtype=torch.int32, device="cpu")
         note_keys(progress.occurrences.numpy(), keys)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
@@ -63,6 +64,18 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
     def _runner(self) -> "_Runner":
         return _Runner()
 
+    @cached_property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate reads this just before it copies a loader's arguments into a new one."""
+        adapter = getattr(sys.modules.get("accelerate.data_loader"), "DataLoaderAdapter", None)
+        is_replaced = adapter is not None and not hasattr(adapter, "keeps_ffcv_pipeline")
+        if is_replaced and not isinstance(self.dataset, torch.utils.data.IterableDataset) and in_group()[0] == 0:
+            _LOG.warning(
+                "Accelerate replaces ffcv_pipeline.DataLoader with torch's, which runs at torch's speed. To keep it, "
+                "call ffcv_pipeline.integrations.accelerate.keep_dataloader() first."
+            )
+        return False
+
 
 class _Runner:
     """What a loader keeps from epoch to epoch."""
@@ -74,7 +87,8 @@ class _Runner:
 
     def compile(self, loader: DataLoader[Any]) -> Compiled | Obstacle:
         try:
-            compiled = Compiled(loader, self._sources)
+            with torch.device("cpu"):  # Whatever the script's default device is.
+                compiled = Compiled(loader, self._sources)
         except Obstacle as obstacle:
             return obstacle.with_traceback(None)
         self._sources = [part.source for part in compiled.parts]

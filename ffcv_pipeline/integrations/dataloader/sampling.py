@@ -123,7 +123,7 @@ def _load_states(loader: DataLoader[Any], states: Mapping[str, Any]) -> None:
 
 
 def _draw_seed(generator: torch.Generator) -> int:
-    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator).item())
 
 
 def _index_sampler(loader: DataLoader[Any]) -> Iterable[Any]:
