@@ -61,9 +61,9 @@ def measure_start(data, rounds):
 
 def measure_slow_opens(data, rounds):
     delay = slow_down_opens()
-    from benchmarks.contenders import Library  # Only now, so that the kernels are linked to the slow `open`.
+    from benchmarks.contenders import EPOCH, Library  # Only now, so that the kernels are linked to the slow `open`.
 
-    loader = Library("ffcv_pipeline").training(data.root / "train")
+    loader = Library("ffcv_pipeline").training(data.repeated(EPOCH) / "train")
 
     def with_delay(microseconds):
         def measure():

@@ -96,10 +96,25 @@ def all_files(root: Path) -> Files:
     return scanned_files(root, [scan(root)])
 
 
+def scan_each(root: Path, folders: Sequence[str]) -> dict[str, Scan]:
+    """The names are copied as they arrive, because glibc keeps for good the most memory that a thread has held."""
+    with _threads() as threads:
+        scans = threads.map(lambda folder: scan(root, folder), folders)
+        return {
+            name: one._replace(images=bytes(memoryview(one.images))) for name, one in zip(folders, scans, strict=True)
+        }
+
+
 def in_threads(function: Callable[..., T], items: Iterable[object]) -> list[T]:
+    with _threads() as threads:
+        return list(threads.map(function, items))
+
+
+@contextlib.contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        return list(threads.map(function, items))
+        yield threads
     finally:
         threads.shutdown(cancel_futures=True)  # so that Ctrl-C need not wait
 

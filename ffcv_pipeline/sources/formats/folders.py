@@ -150,9 +150,7 @@ def _are_numbers(texts: list[Path]) -> bool:
 def _scan_each(location: Location) -> dict[str, files.Scan]:
     """A scan of each subfolder in order, after one of the folder itself, which has the key ""."""
     root = location.path
-    scans = dict(
-        zip(location.folders, files.in_threads(lambda name: files.scan(root, name), location.folders), strict=True)
-    )
+    scans = files.scan_each(root, location.folders)
     if not location.is_selection:
         return {"": files.scan(root, recursive=False)} | scans
     named: dict[str, list[str]] = defaultdict(list, {"": []})

@@ -64,6 +64,7 @@ class ImagePrefetcher:
     ) -> Generator[tuple[Any, EncodedBatch], None, None]:
         pending: deque[tuple[Any, Future[EncodedBatch]]] = deque()
         failure = None
+        self._threads = max(self._threads, _FIRST_THREADS)  # Files that came from a cache last time may not now.
         with closing(_Readers()) as readers, closing(self._windows(batches)) as windows:
             while True:
                 try:
