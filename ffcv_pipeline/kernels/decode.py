@@ -195,7 +195,9 @@ def _decode_crop(
         return len(space)
 
     strips = (bottom - top) * (frame.mcu_height + 8 * has_chroma) * stride // MAX_STRIP_BYTES + 1
-    strip_height = target.height if strips == 1 else max(target.height // (strips * BAND), 1) * BAND
+    # Whole bands, unless even one band would take more than twice the bytes.
+    strip_height = max(target.height // (strips * BAND) * BAND, min(2 * target.height // strips, BAND), 1)
+    strip_height = target.height if strips == 1 else strip_height
     row_size = target.width * target.channels
     for y in range(0, target.height, strip_height):
         rows = min(strip_height, target.height - y)

@@ -128,10 +128,10 @@ def test_what_the_kernels_do_not_cover_is_decoded_on_the_cpu(gpu, on_gpu, tmp_pa
         encode(SMALL, 90, 1, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
         other_red_steps(encode(SMALL)),
         other_red_codes(encode(SMALL)),
-        np.insert(encode(SMALL), 2, [0xFF, 0xFE, 4, 2, *[32] * 1024]),  # A long comment.
+        np.insert(encode(SMALL), 2, [0xFF, 0xFE, 4, 2, *[32] * 1024]),  # A long comment is no obstacle.
     ]
     assert_same_as_cpu(write(tmp_path, jpegs), [SimpleRGBImageDecoder(), ToTensor(), ToDevice(gpu)])
-    assert on_gpu == [[True] + [False] * 8]
+    assert on_gpu == [[True] + [False] * 7 + [True]]
 
 
 def test_a_sample_that_starts_afresh_claims_space_once(gpu, on_gpu, tmp_path):

@@ -123,6 +123,9 @@ def test_a_large_crop_is_decoded_in_strips(decode, sampling):
     result, pixels = decode(jpeg, size, crop, shape)
     assert result == DONE and cv2.PSNR(pixels, by_pillow(jpeg, crop, shape)) > 50
     assert decode.workspace["size"] < 2 * MAX_STRIP_BYTES
+    result, pixels = decode(jpeg, size, crop, (12, 90, 3))  # Its strips are lower than a band.
+    assert result == DONE and cv2.PSNR(pixels, by_pillow(jpeg, crop, pixels.shape)) > 50
+    assert decode.workspace["size"] < 3 * MAX_STRIP_BYTES
 
 
 def test_views_share_a_scan(decode):
