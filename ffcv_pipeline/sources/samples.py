@@ -23,12 +23,12 @@ from ..imaging.rendering import Rendering
 from . import names
 from .files import read_lines
 from .holdout import is_held_out
-from .labels import label_notes
 from .listing import Classes, Images, Size, Values
 from .location import Source
 from .options import Options
 from .pixel_ranges import PixelRanges
 from .splits import NOT_IN_TRAINING, Found, composed, find_split, number_by_training
+from .tables.labels import label_notes
 
 _LEFT_OUT = -1
 _HEADINGS = ("class", "classes", "class name", "class_name", "name", "label", "wnid", "synset")

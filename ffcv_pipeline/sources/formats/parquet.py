@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DatasetError, MissingExtraError
-from .. import columns
 from ..archives import shards, shuffle
 from ..archives.parquet import holds_bytes, open_parquet
-from ..labels import Labels, numbered_classes, parse_labels
 from ..listing import Content, Extent, Images, Listing, Match, Names, Priority, Split
 from ..location import Location
 from ..options import Options
+from ..tables import columns
+from ..tables.labels import Labels, numbered_classes, parse_labels
 
 OPTIONS = ("image_column", "label_column", "text_column", "split_column", "images", "allow_missing_shards")
 _ROWS_A_READ = 16

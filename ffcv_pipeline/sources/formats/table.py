@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from ..._utils.text import format_list
 from ...errors import DatasetError, Error
-from .. import columns, files, names
+from .. import files, names
 from ..archives.parquet import holds_bytes, open_parquet
-from ..delimited import Delimited, plain
-from ..labels import Labels, parse_labels
 from ..listing import Classes, Listing, Match, Priority, Refused, Split, skipped_notes
 from ..location import Location, group_by_split, list_folder
 from ..options import Options
+from ..tables import columns
+from ..tables.delimited import Delimited, plain
+from ..tables.labels import Labels, parse_labels
 
 OPTIONS = ("image_column", "label_column", "text_column", "split_column", "images")
 _JSON_LINES = (".jsonl", ".ndjson")

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 from ..._utils.changes import RemarkCounts
 from ..._utils.text import decode_text, format_list
 from ...errors import ConfigError, DatasetError
-from .. import columns, names
+from .. import names
 from ..archives import shards
 from ..archives.index import index_each
 from ..archives.tar import Archive, Part, TarImages, holds_wnid_names, look_like_shards
 from ..archives.tar_members import Member
-from ..labels import check_label, parse_labels
 from ..listing import Listing, Match, Priority, Split
 from ..location import Location
 from ..options import Options
+from ..tables import columns
+from ..tables.labels import check_label, parse_labels
 
 OPTIONS = ("image_column", "label_column", "text_column", "allow_missing_shards")
 _LONGEST_VALUE = 1 << 24

@@ -16,9 +16,9 @@ from ...._utils.extras import require
 from ...._utils.text import decode_text, format_list
 from ....errors import DatasetError
 from ... import names
-from ...delimited import Delimited, plain
 from ...listing import Classes, Images, Listing
 from ...location import list_folder
+from ...tables.delimited import Delimited, plain
 
 TABLE = "LOC_val_solution.csv"
 DEVKIT = "ILSVRC2012_devkit_t12.tar.gz"

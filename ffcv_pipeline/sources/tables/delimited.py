@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import DatasetError
-from . import names
-from .files import read_lines
+from ...errors import DatasetError
+from .. import names
+from ..files import read_lines
 
 _MOST_LINES_ABOVE_THE_HEADING = 1000
 _LONGEST_CELL = 1 << 24

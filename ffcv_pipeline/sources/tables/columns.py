@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._utils.text import format_list
-from ..errors import ConfigError, DatasetError
-from ..fields import TextField
-from . import names
+from ..._utils.text import format_list
+from ...errors import ConfigError, DatasetError
+from ...fields import TextField
+from .. import names
+from ..listing import Listing, Values, skipped_notes
+from ..options import Options
 from .delimited import as_list, plain
-from .listing import Listing, Values, skipped_notes
-from .options import Options
 
 # In the order of preference, as `plain` spells them.
 IMAGE_TITLES = (

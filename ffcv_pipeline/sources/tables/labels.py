@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._utils.text import format_list
-from ..errors import DatasetError
-from . import names
+from ..._utils.text import format_list
+from ...errors import DatasetError
+from .. import names
+from ..listing import Classes, Listing
+from ..options import Options
 from .delimited import as_list, plain
-from .listing import Classes, Listing
-from .options import Options
 
 _IMAGENET_CLASSES = 1000
 _IMAGENET_SIZES = {"train": 1_281_167, "val": 50_000}

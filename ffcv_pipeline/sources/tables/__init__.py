@@ -1,0 +1,1 @@
+"""What the tabular formats share: delimited text, finding columns, and parsing a column of labels."""
