@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Never, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ..fields import Field
 from ..pipeline.adapter import GeneratedCode
 from ..pipeline.arguments import refuse, whole_number
 from ..reader import Reader
+from ..sources.options import Options
 from ..traversal_order import Sequential
 from . import ranks
 from .cursor import Cursor, Position, Sampler
@@ -86,7 +87,12 @@ class Loader(Sampling):
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_bytes: int | None = None,
         decode_on: str = "cpu",
+        **refused: Never,
     ) -> None:
+        for name in refused:
+            is_for_source = name in Options.__dataclass_fields__
+            hint = f". It is an option of Reader: Loader(Reader(source, {name}=...), ...)" if is_for_source else ""
+            raise TypeError(f"Loader got an unexpected keyword argument {name!r}{hint}")
         if not isinstance(fname, Reader):
             fname = Reader(fname, custom_fields, cache_dir=cache_dir, cache_dir_bytes=cache_dir_bytes)
         if fname.transform is not None or fname.target_transform is not None:

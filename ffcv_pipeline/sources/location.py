@@ -72,14 +72,14 @@ def list_folder(path: Path, split: str | None = None) -> Location:
 def locate(source: Source, wanted: str | None) -> Location:
     """`source` is a path, a glob, a brace pattern or a list of those. `wanted` is the split that was asked for."""
     given = [source] if isinstance(source, str | os.PathLike) else source
-    paths = [os.path.abspath(path) for item in given for path in _expand(os.fspath(item))]
+    paths = [*dict.fromkeys(os.path.abspath(path) for item in given for path in _expand(os.fspath(item)))]
     if not paths:
         raise DatasetError("The list of sources is empty. Give at least one file or folder.")
     if len(paths) == 1 and os.path.isdir(paths[0]):
         return list_folder(Path(paths[0]), _own_split(Path(paths[0]), wanted))
     parent = os.path.commonpath({os.path.dirname(path) for path in paths})
     kinds: dict[str, list[str]] = {"folders": [], "images": [], "files": []}
-    for path in dict.fromkeys(paths):
+    for path in paths:
         kind = "images" if names.is_image(path) else "folders" if os.path.isdir(path) else "files"
         kinds[kind].append(path[len(parent) :].lstrip("/"))
     if any("/" in name for name in kinds["folders"]):

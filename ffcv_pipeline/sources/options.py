@@ -4,8 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..errors import ConfigError
 from ..imaging.rendering import Rendering, parse_background, parse_range
@@ -15,6 +18,14 @@ from .names import split_name
 ANNOTATIONS = ("mask", "boxes", "instances", "keypoints")
 _FOR_PIXELS = ("upright", "background", "pixel_range")
 _FOR_ALL_FORMATS = ("split", "format", "no_labels", "no_text", "classes", "limit", "val_fraction", "encoding")
+_TYPES: dict[str, tuple[Any, str]] = {  # The command line sees to these itself.
+    **dict.fromkeys(("split", "format", "encoding"), (str, "a name")),
+    **dict.fromkeys(("image_column", "label_column", "text_column", "split_column"), (str, "a name")),
+    **dict.fromkeys(("limit", "ignore_index"), (Integral, "a whole number")),
+    **dict.fromkeys(
+        ("upright", "no_labels", "no_text", "allow_missing_shards"), ((Integral, np.bool_), "True or False")
+    ),
+}
 
 
 @dataclass
@@ -44,6 +55,9 @@ class Options:
     colours: Path | None = None
 
     def __post_init__(self) -> None:
+        for name, (kinds, wanted) in _TYPES.items():
+            if (value := getattr(self, name)) is not None and not isinstance(value, kinds):
+                raise ConfigError(f"--{name.replace('_', '-')} is {value!r}. Give {wanted}.")
         self.rendering()
         if self.no_text and self.text_column:
             raise ConfigError("--no-text and --text-column contradict each other. Give one of them.")

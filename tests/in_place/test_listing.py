@@ -9,7 +9,7 @@ import pytest
 
 from ffcv_pipeline.cli import info
 from ffcv_pipeline.errors import ConfigError, DatasetError
-from ffcv_pipeline.loader import OrderOption
+from ffcv_pipeline.loader import Loader, OrderOption
 from ffcv_pipeline.reader import Reader
 from ffcv_pipeline.sources.archives import tar_members
 from ffcv_pipeline.sources.holdout import is_held_out
@@ -83,3 +83,29 @@ def test_info(tmp_path, capsys):
     info.command([str(tmp_path)], as_json=True, split="val")
     summary = json.loads(capsys.readouterr().out)
     assert (summary["num_samples"], summary["fingerprint"]) == (3, Reader(tmp_path / "val").fingerprint)
+
+
+def test_options_in_the_wrong_place_or_of_the_wrong_type_are_explained(tmp_path):
+    class_folders(tmp_path, 3)
+    with pytest.raises(TypeError, match=r"Loader\(Reader\(source, split=\.\.\.\)"):
+        Loader(tmp_path, 2, split="train")
+    with pytest.raises(TypeError, match=r"unexpected keyword argument 'shuffle'$"):
+        Loader(tmp_path, 2, shuffle=True)
+    for name, value in (("limit", "3"), ("limit", 2.5), ("split", 3), ("upright", "no")):
+        with pytest.raises(ConfigError, match=f"--{name} is {value!r}"):
+            Reader(tmp_path, **{name: value})
+
+
+def test_splits_and_datasets_in_a_list_or_pattern_do_not_become_classes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("all/train", "all/val", "day1", "day2"):
+        class_folders(tmp_path / folder, 3)
+    with pytest.raises(DatasetError, match="look like splits, not classes: train, val"):
+        Reader("all/**/*.jpg")
+    for source in (["day1", "day2"], "day*", "day*/*/*.jpg"):
+        with pytest.raises(DatasetError, match=r"share the subfolders a, b.*--format folders"):
+            Reader(source)
+        assert Reader(source, format="folders").class_names == ["day1", "day2"]
+        assert Reader(source, no_labels=True).field_names == ["image"]
+    assert Reader(["day1", "day1"]).class_names == Reader("day1/*").class_names == ["a", "b", "c"]
+    assert Reader("day1/a/*.jpg").field_names == ["image"]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -32,7 +32,7 @@ def detect(location: Location, options: Options) -> Match | None:
     has_classes = bool(folders) or any("/" in name for name in location.images)
     if not (has_classes or location.images):
         return None
-    doubt = None if options.format else _why_not_classes(location, folders)
+    doubt = None if options.format else _why_not_classes(location, folders) or _why_not_selected_classes(location)
     is_whole_split = location.split and not location.files and not any(map(files.is_generic, folders))
     priority = Priority.FILES if (len(folders) > 1 or (folders and is_whole_split)) and not doubt else Priority.FALLBACK
     if options.no_labels:
@@ -162,9 +162,7 @@ def _scan_each(location: Location) -> dict[str, files.Scan]:
 
 def _why_not_classes(location: Location, folders: list[Path]) -> str | None:
     """Splits, or the images beside their annotations, would otherwise pass for classes."""
-    # `freight_train` and `steam_train` mention one split between them, where splits would mention two.
-    mentioned = [_splits_in(path.name) for path in folders]
-    if all(mentioned) and len(set().union(*mentioned)) > 1:
+    if _look_like_splits(path.name for path in folders):
         listed = format_list(path.name for path in folders)
         masks = ", and its masks as --masks" if any(_ABOUT_IMAGES.search(path.name) for path in folders) else ""
         return f"The folders in {location.path} look like splits, not classes: {listed}. Give one as the source{masks}."
@@ -194,6 +192,35 @@ def _why_not_classes(location: Location, folders: list[Path]) -> str | None:
                     "source, and its masks as --masks."
                 )
     return None
+
+
+def _why_not_selected_classes(location: Location) -> str | None:
+    """What a list or a pattern names may be several datasets, each with its own class folders."""
+    if not location.is_selection:
+        return None
+    tops = sorted({name.partition("/")[0] for name in location.images if "/" in name})
+    if _look_like_splits(tops):
+        return f"The images are in folders that look like splits, not classes: {format_list(tops)}. Name those of one."
+    if any(name.count("/") == 1 for name in location.images):
+        return None
+    pairs = {tuple(name.split("/", 2)[:2]) for name in location.images if "/" in name}
+    for path in location.subfolders:
+        if (inner := list_folder(path)).images:
+            return None
+        pairs.update((path.name, name) for name in inner.folders)
+    shared = sorted(name for name, count in Counter(name for _, name in pairs).items() if count > 1)
+    if len(shared) < 2:
+        return None
+    return (
+        f"The folders {format_list(sorted({top for top, _ in pairs}))} in {location.path} look like datasets, not "
+        f"classes, as they share the subfolders {format_list(shared)}. Give one of them, or list all images in a table."
+    )
+
+
+def _look_like_splits(folders: Iterable[str]) -> bool:
+    """`freight_train` and `steam_train` mention one split between them, where splits would mention two."""
+    mentioned = [*map(_splits_in, folders)]
+    return all(mentioned) and len(set().union(*mentioned)) > 1
 
 
 def _is_a_part(folder: Path, location: Location) -> bool:

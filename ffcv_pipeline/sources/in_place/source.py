@@ -24,7 +24,7 @@ from .. import names
 from ..archives.remote import UrlPath, UrlSet
 from ..archives.tar import TarImages, holds_wnid_names
 from ..listing import Extent, Names, SeekableImages, Size, Values
-from ..location import Location, expand_braces, list_folder
+from ..location import Location, expand_braces, list_folder, locate
 from ..options import Options
 from ..samples import Samples, parse_options, select
 from ..splits import find_split
@@ -136,7 +136,7 @@ def _select_local(source: list[str], options: Options) -> Samples:
 def _is_plain_folder(source: list[str]) -> bool:
     """Whether it has images and nothing that could be their labels."""
     if len(source) > 1 or not os.path.isdir(source[0]):
-        return all(map(names.is_image, source))
+        return all(map(names.is_image, source)) and not any("/" in name for name in locate(source, None).images)
     folder = list_folder(Path(source[0]))
     others = [name for name in folder.files if not name.lower().startswith(("readme", "license"))]
     return bool(folder.images) and not folder.folders and not others
