@@ -88,6 +88,11 @@ def broken(num_classes, how):
         model[0].spare = nn.LazyLinear(3)
     elif how == "detached":
         model.register_forward_hook(lambda module, inputs, logits: logits.detach())
+    elif how == "detached_in_training":
+        model.register_forward_hook(lambda module, inputs, logits: logits.detach() if module.training else logits)
+    elif how == "detached_in_evaluation":
+        model.insert(1, nn.BatchNorm2d(8))
+        model.register_forward_hook(lambda module, inputs, logits: logits if module.training else logits.detach())
     elif how == "unloadable":
         model.register_state_dict_post_hook(lambda module, state, *_: state.update(more=torch.ones(1)))
     elif how == "object":

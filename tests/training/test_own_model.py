@@ -108,7 +108,7 @@ def test_a_factory_in_the_working_directory_is_found(trainer, tmp_path, monkeypa
         ({"model.arch": BROKEN, "model.arguments.how": "double"}, "0.weight is torch.float64"),
         ({"model.arch": BROKEN, "model.arguments.how": "meta"}, "0.weight is on the meta device"),
         ({"model.arch": BROKEN, "model.arguments.how": "unused"}, "0.spare.weight belongs to a lazy layer"),
-        ({"model.arch": BROKEN, "model.arguments.how": "detached"}, "logits have no gradient"),
+        ({"model.arch": BROKEN, "model.arguments.how": "detached_in_training"}, "logits have no gradient"),
         ({"model.arch": BROKEN, "model.arguments.how": "unloadable"}, "cannot load its own state dict"),
         ({"model.arch": BROKEN, "model.arguments.how": "object"}, "_extra_state in its state dict holds a range"),
         ({"model.arch": AWKWARD, "model.arguments.depth": 3}, "cannot be called with depth"),
@@ -124,6 +124,13 @@ def test_a_factory_in_the_working_directory_is_found(trainer, tmp_path, monkeypa
 )
 def test_bad_input_is_explained(trainer, changes, expected):
     assert expected in trainer.refusal(**changes)
+
+
+def test_detached_logits_are_refused_before_the_run_begins(trainer):
+    assert "logits have no gradient" in trainer.refusal(model__arch=BROKEN, model__arguments__how="detached")
+    assert not (trainer.folder / "run").exists()
+    trainer.run(model__arch=BROKEN, model__arguments__how="detached_in_evaluation", training__epochs=1)
+    assert trainer.weights()["1.num_batches_tracked"] == trainer.log()[-1]["step"]
 
 
 def test_arguments_keep_their_types_and_add_up(tmp_path):

@@ -10,8 +10,13 @@ from torch import Tensor, nn
 from ...errors import ConfigError
 from ..config import Config, is_torchvision, schedules
 from ..messages import first_line
-from .architectures import check_size
+from .architectures import blank_images, check_size, logits_in
 from .layers import portable_weights
+
+NO_GRADIENT = (
+    "The model's logits have no gradient. Remove any .detach() or torch.no_grad() between them and the layers that "
+    "should learn."
+)
 
 
 def initialize_lazy_layers(model: nn.Module, config: Config) -> None:
@@ -44,6 +49,7 @@ def check_model(model: nn.Module, config: Config, num_classes: int) -> None:
                 "Keep the batch's dimension and give the model one output for each class, or set model.num_classes."
             )
     if not (config.training.eval_only or is_torchvision(config.model.arch)):
+        _check_gradient(model, config)
         _check_saving(model, config.model.arch)
 
 
@@ -69,6 +75,25 @@ def _check_tensors(model: nn.Module, config: Config) -> None:
         else:
             continue
         raise ConfigError(f"{config.model.arch}: {name} {problem}.")
+
+
+def _check_gradient(model: nn.Module, config: Config) -> None:
+    """Training mode is tried only where evaluation mode gives no gradient, as a pass in it can change a model."""
+    images = blank_images(model, schedules.resolution(config, 0))
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        return  # The optimiser refuses that.
+    with torch.enable_grad(), torch.random.fork_rng([images.device] if images.is_cuda else []):
+        if logits_in(model(images)).requires_grad:
+            return
+        buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+        model.train()
+        logits = logits_in(model(torch.cat([images, images])))  # Batch norm needs two.
+    model.eval()
+    with torch.no_grad():
+        for name, buffer in buffers.items():
+            model.get_buffer(name).copy_(buffer)
+    if not logits.requires_grad:
+        raise ConfigError(NO_GRADIENT)
 
 
 def _check_saving(model: nn.Module, arch: str) -> None:

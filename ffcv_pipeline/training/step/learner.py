@@ -14,6 +14,7 @@ from ..config import Config, is_torchvision
 from ..distributed.ranks import Ranks
 from ..messages import first_line
 from ..model.architectures import find_heads
+from ..model.checks import NO_GRADIENT
 from ..model.layers import BATCH_NORMS, logits_in, portable_weights
 from .gradients import build_criterion, mixed_precision
 from .graphs import is_out_of_gpu_memory
@@ -175,10 +176,7 @@ def _translate_errors(section: str) -> Iterator[None]:
             hint = " With training.global_batch_size set, a step keeps its size." if section == "training" else ""
             raise ConfigError(f"The GPU ran out of memory. Lower {section}.batch_size.{hint}") from error
         if "does not require grad and does not have a grad_fn" in str(error):
-            raise ConfigError(
-                "The model's logits have no gradient. Remove any .detach() or torch.no_grad() between them and the "
-                "layers that should learn."
-            ) from error
+            raise ConfigError(NO_GRADIENT) from error
         if "more than 1 value per channel" in str(error):
             raise ConfigError(
                 "A rank got a single image, too few for batch norm at this resolution. "
