@@ -5,7 +5,7 @@ import tempfile
 import yaml
 
 from .._utils.machine import translate_resource_errors
-from ..errors import Error
+from ..errors import Error, MissingExtraError
 from . import advice, loop
 from .config import Config, schedules
 from .config.arguments import YamlDumper
@@ -13,6 +13,7 @@ from .datasets import inspect_datasets
 from .distributed.launch import as_rank, rank_count, ranks_to_start, start_ranks
 from .distributed.stopping import Stopped, handlers_restored
 from .messages import say, warn
+from .model.weights import HubError
 from .model_defaults import with_model_defaults
 
 
@@ -45,7 +46,12 @@ def run(config: Config, *, dry: bool = False) -> int:
 
 
 def _run(config: Config, dry: bool) -> int:
-    config = with_model_defaults(config)
+    try:
+        config = with_model_defaults(config)
+    except (HubError, MissingExtraError) as error:
+        if not dry:
+            raise
+        warn(f"This run would be refused here, and the keys below lack the weights' own preprocessing. {error}")
     if not dry and (ranks := ranks_to_start(config)):
         with tempfile.NamedTemporaryFile("w", prefix="ffcv-pipeline-", suffix=".yaml") as file:
             # Only its owner can read the file, which has the datasets' credentials.

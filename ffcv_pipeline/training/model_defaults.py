@@ -1,4 +1,4 @@
-"""Keys that were left unset and that the model knows better: from its `model.json`, from timm or from torchvision."""
+"""Keys that were left unset and that the model knows better: from its run, the Hub, timm or torchvision."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,9 +7,17 @@ import numpy as np
 from torch import nn
 
 from ..presets import IMAGENET_MEAN, IMAGENET_STD
-from .config import TIMM, Config, is_own_code
+from ..sources.opening import is_source
+from .config import KEYS, TIMM, Config, is_own_code
 from .model.architectures import check_architecture, timm_description, torchvision_weights
-from .model.card import ask_for_factory, card_beside, settings_in
+from .model.card import ask_for_factory, card_beside, settings_in, settings_of_run
+from .model.weights import hub_preprocessing
+from .run.checkpoints import existing_checkpoints
+from .run.folder import choose_folder
+
+_PREPROCESSING = ("data.mean", "data.std", "data.interpolation", "validation.crop_ratio", "validation.resolution")
+_RENDERING = ("data.upright", "data.background", "data.pixel_range")
+_TRAINING_SIDES = ("resolution.min_res", "resolution.max_res")
 
 
 def with_model_defaults(config: Config, given: nn.Module | None = None) -> Config:
@@ -21,7 +29,12 @@ def with_model_defaults(config: Config, given: nn.Module | None = None) -> Confi
         arch = config.model.arch if config.is_set("model.arch") else card["arch"]
         if arch != card["arch"] and not (is_own_code(arch) and is_own_code(card["arch"])):
             del recorded["model.arguments"]
+        if config.validation_dataset and is_source(config.validation_dataset):  # A converted file is rendered already.
+            run = settings_of_run(config.model.weights)
+            recorded |= {name: run[name] for name in _RENDERING if name in run}
         config = _filled(config, recorded)
+    if config.has_starting_weights:
+        config = _filled(config, _preprocessing_of_weights(config))
     if given is not None:
         config = _filled(config, _preprocessing(getattr(given, "pretrained_cfg", {}), config))
     else:
@@ -35,6 +48,22 @@ def with_model_defaults(config: Config, given: nn.Module | None = None) -> Confi
 
 def _filled(config: Config, values: dict[str, Any]) -> Config:
     return config.with_values({name: value for name, value in values.items() if not config.is_set(name)})
+
+
+def _preprocessing_of_weights(config: Config) -> dict[str, Any]:
+    """A run that is continued keeps what it began with, as its starting weights may have changed or gone since."""
+    checkpoints = [] if config.training.eval_only else existing_checkpoints(choose_folder(config))
+    if checkpoints and (begun := settings_of_run(checkpoints[0])):
+        return {name: begun.get(name, KEYS[name].default) for name in (*_PREPROCESSING, *_TRAINING_SIDES)}
+    if (card := card_beside(config.model.weights)) is None:
+        return _preprocessing(hub_preprocessing(config.model.weights), config)
+    recorded = {name: value for name, value in settings_in(card).items() if name in _PREPROCESSING}
+    side = settings_of_run(config.model.weights).get("resolution.max_res", recorded["validation.resolution"])
+    return recorded | _training_sides(side, config)
+
+
+def _training_sides(side: int, config: Config) -> dict[str, int]:
+    return {} if any(map(config.is_set, _TRAINING_SIDES)) else dict.fromkeys(_TRAINING_SIDES, side)
 
 
 def _describe_torchvision_weights(arch: str) -> dict[str, Any]:
@@ -58,7 +87,5 @@ def _preprocessing(described: Mapping[str, Any], config: Config) -> dict[str, An
     if size := config.model.arguments.get("img_size") or described.get("input_size"):
         side = size[-1] if isinstance(size, list | tuple) else size
         if isinstance(side, int) and side > 0:
-            values["validation.resolution"] = side
-            if not (config.is_set("resolution.min_res") or config.is_set("resolution.max_res")):
-                values |= {"resolution.min_res": side, "resolution.max_res": side}
+            values |= {"validation.resolution": side} | _training_sides(side, config)
     return values

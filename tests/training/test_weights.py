@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 import torch.utils.serialization
 import torchvision
+import yaml
 
 from ffcv_pipeline.training.config import Config
 from ffcv_pipeline.training.model.card import normalisation
@@ -128,6 +129,50 @@ def test_torchvisions_weights_bring_their_preprocessing_unless_a_key_is_set():
             assert values == pytest.approx([255 * value for value in getattr(theirs, name)])
     given = {"model.arch": "efficientnet_b4", "model.pretrained": True, "validation.resolution": 64}
     assert with_model_defaults(Config().with_values(given)).validation.resolution == 64
+
+
+def preprocessing(*arguments):
+    shown = cli("train", "--dry-run", *arguments)
+    keys = yaml.safe_load(shown.out)
+    data = [keys["data"][name] for name in ("mean", "std", "interpolation")]
+    return [*data, keys["validation"]["crop_ratio"], keys["validation"]["resolution"], keys["resolution"]["max_res"]]
+
+
+def test_a_runs_weights_bring_their_preprocessing_and_need_not_stay_for_resuming(trainer):
+    own = {"data__mean": 100, "data__std": 30, "data__interpolation": "bicubic", "validation__crop_ratio": 0.75}
+    trainer.run(**own, logging__run_name="first", training__epochs=1, validation__resolution=40)
+    first = trainer.folder / "first"
+    side = json.loads((first / "params.json").read_text())["resolution.max_res"]
+    weights = f"--model.weights={first / 'final_weights.pt'}"
+    assert preprocessing(weights) == [[100] * 3, [30] * 3, "bicubic", 0.75, 40, side]
+    assert preprocessing(weights, "--data.std=50")[:2] == [[100] * 3, [50] * 3]
+
+    second = {"model__weights": first / "final_weights.pt", "training__epochs": 2}
+    assert "differ from the model.json" not in trainer.interrupt(3, **second).err
+    first.rename(trainer.folder / "moved")
+    assert "Resuming" in trainer.run(**second).out
+    assert json.loads((trainer.folder / "run/model.json").read_text())["preprocessing"]["mean"] == [100] * 3
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_the_hubs_weights_bring_their_preprocessing(tmp_path, monkeypatch, is_nested):
+    hub = pytest.importorskip("huggingface_hub")
+    theirs = {
+        "mean": [0.5] * 3,
+        "std": [0.2] * 3,
+        "interpolation": "bicubic",
+        "crop_pct": 0.9,
+        "input_size": [3, 96, 96],
+    }
+    (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": theirs} if is_nested else theirs))
+    monkeypatch.setattr(hub, "hf_hub_download", lambda _, name: (tmp_path / name).resolve(strict=True))
+    weights = "--model.weights=hf-hub:some/model"
+    assert preprocessing(weights) == [[127.5] * 3, [51] * 3, "bicubic", 0.9, 96, 96]
+    assert preprocessing(weights, "--validation.resolution=64")[4] == 64
+    (tmp_path / "config.json").unlink()
+    shown = cli("train", "--dry-run", weights)
+    assert shown.status == 0 and "lack the weights' own preprocessing" in shown.err
+    assert "could not be fetched" in cli("train", weights).err
 
 
 def test_pretrained_takes_torchvisions_weights(trainer, tmp_path, monkeypatch):

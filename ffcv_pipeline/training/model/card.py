@@ -5,6 +5,7 @@ Version 2 added `arguments` and `validation`. For a card of version 1, the latte
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,16 @@ def card_beside(weights: str | None) -> Card | None:
         return None
     is_ours = path.with_name(PARAMS).exists() or b'"center_crop_ratio"' in path.read_bytes()
     return read_card(path.parent) if is_ours else None
+
+
+def settings_of_run(file: str | Path | None) -> dict[str, Any]:
+    """Every key of the run that a file of weights or a checkpoint lies in. It is empty if there is no such run."""
+    if file is None or not os.path.isfile(file) or not (path := Path(file).with_name(PARAMS)).is_file():
+        return {}
+    with suppress(ValueError):  # Other tools use the name too.
+        if isinstance(settings := json.loads(path.read_bytes()), dict):
+            return settings
+    return {}
 
 
 def settings_in(card: Card) -> dict[str, Any]:

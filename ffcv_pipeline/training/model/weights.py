@@ -28,6 +28,10 @@ Weights = dict[str, Any]  # Tensors, and any extra state of a module.
 _HUB = "hf-hub:"
 
 
+class HubError(ConfigError):
+    """A file could not be fetched from the Hugging Face Hub."""
+
+
 def starting_model(config: Config, num_classes: int, given: nn.Module | None = None) -> tuple[nn.Module, bool]:
     """The model that a new run begins with, and whether its head is a trained one."""
     blurred = trained_head = False
@@ -100,7 +104,7 @@ def classes_of_weights(config: Config, in_dataset: list[str] | None) -> list[str
     elif model.pretrained:
         described = timm_description(model.arch)
     elif model.weights and model.weights.startswith(_HUB):
-        described = json.loads(_hub_file(model.weights, "config.json").read_bytes())
+        described = _hub_config(model.weights)
     else:  # Nothing says what a bare file was trained on, but 1,000 outputs that are scored on wnids are ImageNet's.
         described = {"num_classes": model.num_classes} if in_dataset and are_imagenet_wnids(in_dataset) else {}
     if isinstance(names := described.get("label_names"), list):
@@ -149,15 +153,33 @@ def _hub_file(source: str, name: str) -> Path:
     try:
         return Path(hub.hf_hub_download(source.removeprefix(_HUB), name))
     except Exception as error:  # The client's errors have no common base, and they change with its HTTP library.
-        raise ConfigError(
+        raise HubError(
             f"model.weights: {source} could not be fetched ({first_line(error)}). Check the name and the "
             "network, or download its model.safetensors elsewhere and pass that file."
         ) from error
 
 
+def _hub_config(repository: str) -> dict[str, Any]:
+    path = _hub_file(repository, "config.json")
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ConfigError(
+            f"model.weights: the config.json of {repository} is damaged. Download its model.safetensors, and pass "
+            "that file with its preprocessing."
+        ) from error
+
+
+def hub_preprocessing(source: str | None) -> dict[str, Any]:
+    """What a repository says of its weights, in timm's terms. It is empty for weights from anywhere else."""
+    if not (source and source.startswith(_HUB)):
+        return {}
+    described = _hub_config(source)
+    return described.get("pretrained_cfg", described)  # Older repositories have it at the top.
+
+
 def _from_hub(repository: str, config: Config) -> Weights:
-    card = json.loads(_hub_file(repository, "config.json").read_bytes())
-    arch, expected = card.get("architecture"), card.get("pretrained_cfg", {})
+    arch, expected = _hub_config(repository).get("architecture"), hub_preprocessing(repository)
     if is_torchvision(config.model.arch) and arch != config.model.arch and arch in torchvision.models.list_models():
         raise ConfigError(f"{repository} is a {arch}, but model.arch is {config.model.arch}. Set it to {arch}.")
     if expected.get("interpolation") in {"bilinear", "bicubic"} - {config.data.interpolation}:
