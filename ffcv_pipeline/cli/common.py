@@ -32,14 +32,6 @@ Dataset = Annotated[
 ]
 
 
-_PANEL = "Images in place"
-Split = Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_PANEL, help="As for write.")]
-ValFraction = Annotated[float | None, typer.Option(metavar="SHARE", rich_help_panel=_PANEL, help="As for write.")]
-Format = Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel=_PANEL, help="As for write.")]
-Images = Annotated[Path | None, typer.Option(metavar="DIR", rich_help_panel=_PANEL, help="As for write.")]
-NoLabels = Annotated[bool, typer.Option("--no-labels", rich_help_panel=_PANEL, help="As for write.")]
-
-
 def as_given(names: list[str]) -> str | list[str]:
     """One name stands by itself, so that a single shard can be looked at without the others."""
     from ..storage.names import Alone

@@ -2,16 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..errors import ConfigError
 from .common import reporting_once
+from .source_options import with_source_options
 
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 
 
+@with_source_options
 def command(
     source: Annotated[
         str, typer.Argument(metavar="RUN_FOLDER_OR_WEIGHTS", help="The folder of a training run, or a file of weights.")
@@ -33,6 +35,7 @@ def command(
         float | None, typer.Option(metavar="SHARE", help="Score only what this data.val_fraction holds out.")
     ] = None,
     no_labels: Annotated[bool, typer.Option("--no-labels", help="Ignore any labels, and write predictions.")] = False,
+    **options: Any,
 ) -> None:
     """Score a run's weights on a dataset, overall and for each class, as the run itself validated.
 
@@ -49,7 +52,7 @@ def command(
         from ..training.evaluate.command import evaluate, evaluation_config
 
         config = evaluation_config(names[0], names[1:], settings, arch, best)
-        status = evaluate(config, sys.argv[1:], as_json=as_json, csv_path=predictions, no_labels=no_labels)
+        status = evaluate(config, sys.argv[1:], as_json=as_json, csv_path=predictions, no_labels=no_labels, **options)
     sys.exit(status)
 
 

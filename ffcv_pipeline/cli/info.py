@@ -6,24 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
-from .common import Dataset, Format, Images, NoLabels, Split, ValFraction, as_given, counted, say
+from .common import Dataset, as_given, counted, say
+from .source_options import with_source_options
 
 _SKIPPED_SHOWN = 10
 
 
+@with_source_options
 def command(
     file: Dataset,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
-    split: Split = None,
-    val_fraction: ValFraction = None,
-    format: Format = None,
-    images: Images = None,
-    no_labels: NoLabels = False,
+    **options: Any,
 ) -> None:
     """Describe a dataset, or images as they would be loaded in place."""
     from ..inspection.summary import summarise
 
-    options = {"split": split, "val_fraction": val_fraction, "format": format, "images": images, "no_labels": no_labels}
     summary = summarise(as_given(file), **options)
     if as_json:
         print(json.dumps(summary, indent=2))

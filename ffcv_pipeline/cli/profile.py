@@ -3,11 +3,12 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from .common import Dataset, Format, Images, NoLabels, Split, ValFraction, as_given, check_picture_path
+from .common import Dataset, as_given, check_picture_path
+from .source_options import with_source_options
 
 
 class Device(StrEnum):
@@ -16,6 +17,7 @@ class Device(StrEnum):
     AUTO = "auto"
 
 
+@with_source_options
 def command(
     file: Dataset,
     resolution: Annotated[int, typer.Option(min=1, help="Side of the training crops.")] = 224,
@@ -28,11 +30,7 @@ def command(
     decode_on: Annotated[
         Device, typer.Option(help="Where the loader decodes JPEGs. The other is timed too.")
     ] = Device.CPU,
-    split: Split = None,
-    val_fraction: ValFraction = None,
-    format: Format = None,
-    images: Images = None,
-    no_labels: NoLabels = False,
+    **options: Any,
 ) -> None:
     """Find what limits an epoch: storage, decoding, a stage, the transfer or the model.
 
@@ -46,7 +44,7 @@ def command(
     if plot:
         check_picture_path(plot)
         require_plotting()
-    opened = open_split(as_given(file), "train", split, val_fraction, format=format, images=images, no_labels=no_labels)
+    opened = open_split(as_given(file), "train", **options)
     loader = standard_loader(*opened, resolution, batch_size, workers, decode_on.value)
     report = profile(loader, model, seconds=seconds, quiet=as_json)
     if as_json:

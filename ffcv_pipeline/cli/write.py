@@ -109,10 +109,10 @@ def command(
     ] = None,
     classes: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write only these classes, one name a line. Labels are numbered afresh."),
+        typer.Option(metavar="FILE", help="Only these classes, one name a line. Labels are numbered afresh."),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Write only N images, spread evenly over the classes.")
+        int | None, typer.Option(min=1, metavar="N", help="Only N images, spread evenly over the classes.")
     ] = None,
     skip_bad: Annotated[
         bool, typer.Option("--skip-bad", help="Leave out and list unreadable images instead of stopping.")
@@ -145,18 +145,21 @@ def command(
         typer.Option(show_default="upright, except for ImageNet", help="Turn photos as their EXIF tag says."),
     ] = None,
     background: Annotated[
-        str, typer.Option(metavar="COLOUR", help="What lies under transparent pixels: a name, #rrggbb, or none.")
-    ] = "white",
+        str | None,
+        typer.Option(
+            metavar="COLOUR", show_default="white", help="What lies under transparent pixels: a name, #rrggbb, or none."
+        ),
+    ] = None,
     pixel_range: Annotated[
         str | None,
         typer.Option(metavar="LOW,HIGH", show_default="measured", help="Black and white in images of over 8 bits."),
     ] = None,
     val_fraction: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", help="Hold out this share of each class. --split val writes what is held out."),
+        typer.Option(metavar="SHARE", help="Hold out this share of each class. --split val is what is held out."),
     ] = None,
-    no_labels: Annotated[bool, typer.Option("--no-labels", help="Write no label field.")] = False,
-    no_text: Annotated[bool, typer.Option("--no-text", help="Write no captions.")] = False,
+    no_labels: Annotated[bool, typer.Option("--no-labels", help="Leave out any labels.")] = False,
+    no_text: Annotated[bool, typer.Option("--no-text", help="Leave out any captions.")] = False,
     image_column: Annotated[
         str | None, typer.Option(metavar="NAME", rich_help_panel=_COLUMNS, help="The images' paths or bytes.")
     ] = None,
@@ -228,7 +231,7 @@ def command(
         split, format, no_labels, classes, limit, encoding, upright, image_column, label_column, text_column,
         images, masks, annotations, ignore_index, val_fraction=val_fraction, colours=colours,
         split_column=split_column, no_text=no_text, allow_missing_shards=allow_missing_shards,
-        background=background, pixel_range=pixel_range,
+        background="white" if background is None else background, pixel_range=pixel_range,
     )  # fmt: skip
     with translate_resource_errors(shown(output)):
         _check_output(source, output)

@@ -54,14 +54,19 @@ class Datasets:
         return self.train_samples // global_batch_size
 
 
-def inspect_datasets(config: Config, labelling: Literal["required", "optional", "ignored"] = "required") -> Datasets:
-    """Open the datasets that the run needs, and refuse now what would otherwise fail hours into it."""
+def inspect_datasets(
+    config: Config, labelling: Literal["required", "optional", "ignored"] = "required", **options: Any
+) -> Datasets:
+    """Open the datasets that the run needs, and refuse now what would otherwise fail hours into it.
+
+    `options` are those of `write`, and come before the config's.
+    """
     _check_settings(config)
     given = {} if config.training.eval_only else {TRAIN: config.data.train_dataset}
     if config.training.eval_only or config.validation_dataset:
         given[VAL] = config.validation_dataset
     paths = {name: shown(dataset) for name, dataset in given.items()}
-    splits = {name: _open(name, dataset, config, labelling == "ignored") for name, dataset in given.items()}
+    splits = {name: _open(name, dataset, config, labelling == "ignored", options) for name, dataset in given.items()}
     readers = {name: split.reader for name, split in splits.items()}
     labels = {}
     for name, split in splits.items():
@@ -144,7 +149,7 @@ def _check_settings(config: Config) -> None:
         )
 
 
-def _open(name: str, dataset: Dataset | None, config: Config, ignores_labels: bool) -> Split:
+def _open(name: str, dataset: Dataset | None, config: Config, ignores_labels: bool, given: dict[str, Any]) -> Split:
     if dataset is None:
         raise ConfigError(f"{name} is not set. Pass --{name}=PATH, a folder of images or a converted file.")
     data = config.data
@@ -156,7 +161,7 @@ def _open(name: str, dataset: Dataset | None, config: Config, ignores_labels: bo
         options["no_labels"] = True
     default, split = ("train", None) if name == TRAIN else ("val", data.val_split)
     try:
-        return open_split(dataset, default, split, data.val_fraction, _SPELLINGS, **options)
+        return open_split(dataset, default, split, data.val_fraction, _SPELLINGS, **options | given)
     except (FileNotFoundError, IsADirectoryError) as error:
         is_folder = isinstance(error, IsADirectoryError)
         what = "a folder of converted files. Name one of them" if is_folder else "missing. Check the path"

@@ -1,14 +1,19 @@
 """Training on, and evaluating, images that are loaded where they lie."""
 
 import csv
+import dataclasses
+import importlib
+import inspect
 import json
 import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from ffcv_pipeline.reader import Reader
+from ffcv_pipeline.sources.options import Options
 from tests.training.helpers import CLASSES, assert_identical, cli, write_colour_folder
 
 HELD_OUT = {"data__val_dataset": "none", "data__val_fraction": 0.2}
@@ -120,3 +125,34 @@ def test_bad_settings_are_explained(trainer, pets, colours):
     ]:
         message = trainer.refusal(**changes)
         assert expected in message and "Reader(" not in message
+
+
+@pytest.mark.parametrize("command", ["info", "preview", "profile", "eval"])
+def test_each_command_takes_all_of_writes_options_for_a_source(command):
+    parameters = inspect.signature(importlib.import_module(f"ffcv_pipeline.cli.{command}").command).parameters
+    assert {field.name for field in dataclasses.fields(Options)} <= set(parameters)
+
+
+def test_eval_and_info_choose_images_as_write_does(trainer, pets):
+    trainer.run(**HELD_OUT, training__epochs=1)
+    Path("two.txt").write_text("red\nblue\n")
+    options = "--classes=two.txt", "--limit=5"
+    assert list(predictions(pets, *options)) == Reader(pets, classes=["red", "blue"], limit=5).names
+    assert json.loads(cli("info", pets, *options, "--json").out)["num_samples"] == 5
+    assert (
+        "applies only to images that are loaded in place" in cli("eval", "runs/run", trainer.val_file, "--limit=5").err
+    )
+
+
+def test_eval_renders_images_as_the_run_did(trainer, pets):
+    for path in pets.glob("*/*"):
+        image = Image.open(path)
+        image.putalpha(128)
+        image.save(path)
+    trainer.run(**HELD_OUT, data__background="black", training__epochs=1)
+
+    def loss(*options):
+        return json.loads(cli("eval", "runs/run", pets, "--val-fraction=0.2", "--json", *options).out)["val_loss"]
+
+    assert loss() == trainer.log()[-1]["val_loss"] != loss("--background=white") == loss("--data.background=white")
+    assert cli("eval", "runs/run", trainer.val_file).status == 0

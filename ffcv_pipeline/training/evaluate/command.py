@@ -24,11 +24,11 @@ from ..distributed.launch import as_rank, ranks_to_start, start_ranks
 from ..distributed.ranks import Ranks, join_ranks
 from ..distributed.stopping import Stopped, StopRequest, handlers_restored
 from ..messages import say, warn
-from ..model.card import ask_for_factory, card_beside, read_card, weights_in
+from ..model.card import ask_for_factory, card_beside, read_card, settings_of_run, weights_in
 from ..model.checks import check_model
 from ..model.weights import starting_model
 from ..model_defaults import with_model_defaults
-from ..run.folder import MODEL_CARD, PARAMS
+from ..run.folder import MODEL_CARD
 from ..step.learner import Predictor
 from .predictions import Predictions, check_csv_path, describe_classes, write_csv
 from .validation import validate
@@ -62,11 +62,16 @@ def evaluation_config(source: str, files: list[str], settings: Sequence[str], ar
     return with_model_defaults(config)
 
 
-def evaluate(config: Config, command: Sequence[str], *, as_json: bool, csv_path: Path | None, no_labels: bool) -> int:
-    """Report the scores, and return the exit status. Any ranks are started with the arguments in `command`."""
+def evaluate(
+    config: Config, command: Sequence[str], *, as_json: bool, csv_path: Path | None, no_labels: bool, **options: Any
+) -> int:
+    """Report the scores, and return the exit status.
+
+    Any ranks are started with the arguments in `command`. `options` are those of `write`, for images in place.
+    """
     if csv_path:
         check_csv_path(csv_path)
-    inspect = partial(inspect_datasets, labelling="ignored" if no_labels else "optional")
+    inspect = partial(inspect_datasets, labelling="ignored" if no_labels else "optional", **options)
     with handlers_restored(), translate_resource_errors("validating"):
         if count := ranks_to_start(config, inspect):
             return start_ranks(config, count, ["-m", "ffcv_pipeline", *command])
@@ -124,8 +129,8 @@ def _score(config: Config, datasets: Datasets, ranks: Ranks, csv_path: Path | No
 
 def _warn_of_training_images(config: Config) -> None:
     """Of a dataset that the run divided, only the same part is new to the model."""
-    with suppress(OSError, ValueError, TypeError, KeyError):  # The weights need not be from a run.
-        run = json.loads(Path(str(config.model.weights)).with_name(PARAMS).read_bytes())
+    run = settings_of_run(config.model.weights)
+    with suppress(OSError, TypeError, KeyError):  # The weights need not be from a run.
         fraction = run["data.val_fraction"]
         is_same = os.path.samefile(run["data.train_dataset"], str(config.data.val_dataset))
         if fraction and is_same and fraction != config.data.val_fraction:
