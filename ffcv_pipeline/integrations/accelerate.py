@@ -193,12 +193,18 @@ class _Epoch(DataLoaderStateMixin):
         self._position = self._loader.cursor.reached
         self._hook = register_optimizer_step_post_hook(self._note_step) if self._is_validation else None
         self.begin()
-        self.remainder = steps.count_before_padding(position)
+        self._remainders = steps.counts_before_padding(position)
+        self.remainder = self._remainders.get(0, 0)
 
     def take(self) -> Batch:
         batch = next(self.batches)
         self.batches_left -= 1
-        self.end_of_dataloader = not self.batches_left
+        # Each bucket ends with padding, which gather_for_metrics cuts off only at what it takes for the end.
+        # In training, that would also make `accumulate` step.
+        self.end_of_dataloader = not self.batches_left or (
+            self._is_validation and bool(self._remainders.get(self.batches_left))
+        )
+        self.remainder = self._remainders.get(self.batches_left if self.end_of_dataloader else 0, 0)
         return batch if self._device is None else send_to_device(batch, self._device, self._non_blocking)
 
     def take_number(self, number: int) -> Batch:

@@ -79,8 +79,13 @@ class BucketSteps:
     def step_start(self, step: int) -> int:
         return int(self._bounds[np.clip(step, 0, len(self._bounds) - 1)])
 
-    def count_before_padding(self, start: int) -> int:
-        return self._schedule.count_before_padding(int(np.diff(self._bounds[-2:]).sum()))
+    def counts_before_padding(self, start: int) -> dict[int, int]:
+        bounds = self._bounds[self._bounds.searchsorted(start) :]
+        lengths = np.diff(bounds)
+        return {
+            self.count(int(bounds[step + 1])): self._schedule.count_before_padding(int(lengths[step]))
+            for step in np.flatnonzero(lengths < self._schedule.step_size)
+        }
 
     def warn_if_empty(self) -> None:
         self._schedule.warn_if_empty(len(self._order))

@@ -121,8 +121,9 @@ class EpochSteps:
     def step_start(self, step: int) -> int:
         return self._schedule.step_start(self.length, step)
 
-    def count_before_padding(self, start: int) -> int:
-        return self._schedule.count_before_padding(max(self.length - start, 0))
+    def counts_before_padding(self, start: int) -> dict[int, int]:
+        """The schedule's `count_before_padding` for the batches that may be padded, by how many batches follow them."""
+        return {0: self._schedule.count_before_padding(max(self.length - start, 0))}
 
     def warn_if_empty(self) -> None:
         self._schedule.warn_if_empty(self.length)

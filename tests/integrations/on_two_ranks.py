@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.integrations.accelerate import prepare
 from ffcv_pipeline.traversal_order import TraversalOrder
-from tests.integrations.making import bare_loop, describe, load
+from tests.integrations.making import bare_loop, describe, load, load_buckets
 
 
 class Strided(TraversalOrder):
@@ -76,6 +76,14 @@ def check_accelerate(accelerator, path, folder):
         prepare(accelerator, load(path, batch_size=3))
 
 
+def check_buckets(accelerator, path):
+    gathered = []
+    for images, labels in prepare(accelerator, load_buckets(path)):
+        assert len(accelerator.gather(torch.tensor([images.shape])).unique(dim=0)) == 1
+        gathered += accelerator.gather_for_metrics(labels).ravel().tolist()
+    assert sorted(gathered) == list(range(20))
+
+
 def main(path, folder):
     early, early_plain = load(path, batch_size=2, seed=None, distributed="auto"), load(path)
     early_own = load(path, batch_size=2, order=Strided, distributed="auto")
@@ -87,6 +95,7 @@ def main(path, folder):
 
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
     check_loaders_made_before_the_group(path, early, early_own, early_plain)
+    check_buckets(accelerator, path)
     check_accelerate(accelerator, path, folder)
     accelerator.end_training()
 

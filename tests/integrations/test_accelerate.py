@@ -10,7 +10,7 @@ from accelerate.state import AcceleratorState, GradientState
 import ffcv_pipeline
 from ffcv_pipeline.errors import ConfigError
 from ffcv_pipeline.integrations.accelerate import keep_dataloader, prepare
-from tests.integrations.making import bare_loop, describe, load
+from tests.integrations.making import bare_loop, describe, load, load_buckets
 from tests.support.processes import Python
 
 
@@ -92,6 +92,24 @@ def test_only_padding_is_cut_from_the_gathered_batches(accelerator, image_file, 
     for batches in zip(*by_rank, strict=True):
         gathered += torch.cat([labels for labels, _ in batches])[: batches[0][1] or None].tolist()
     assert (sorted(gathered) if "drop_last" in arguments else gathered) == list(range(samples))
+
+
+@pytest.mark.parametrize("arguments", [{}, {"global_batch_size": 12}], ids=str)
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_each_buckets_padding_is_cut_from_the_gathered_batches(accelerator, image_file, ranks, arguments):
+    by_rank, gathered, state = [], [], accelerator.gradient_state
+    for rank in range(ranks):
+        loader = prepare(accelerator, load_buckets(image_file, rank=rank, world_size=ranks, **arguments))
+        by_rank.append([(labels.ravel().clone(), state.remainder * state.end_of_dataloader) for _, labels in loader])
+    for batches in zip(*by_rank, strict=True):
+        gathered += torch.cat([labels for labels, _ in batches])[: batches[0][1] or None].tolist()
+    assert sorted(gathered) == list(range(20)) and any(remainder for _, remainder in by_rank[0][:-1])
+
+    optimizer, ends = torch.optim.SGD([torch.zeros(1)]), []
+    for _ in loader:
+        optimizer.step()
+        ends.append(state.end_of_dataloader)
+    assert ends[-1] and not any(ends[1:-1])
 
 
 @pytest.mark.parametrize("through", ["the result", "its batch sampler", "the prepared loader"])

@@ -7,8 +7,9 @@ import lightning
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 
+from ffcv_pipeline.loader import OrderOption
 from tests.integrations.lightning_runs import QUIET, Recorder, ValidatingRecorder, batches_before, checkpoints
-from tests.integrations.making import bare_loop, describe, load
+from tests.integrations.making import bare_loop, describe, load, load_buckets
 from tests.support.processes import Python
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning:lightning")
@@ -44,6 +45,18 @@ def test_every_checkpoint_resumes_with_the_batches_of_the_bare_loop(image_file, 
     assert {"step", "epoch"} <= {path.name.split("-")[0] for path in saved}
     for path in saved:
         assert fit(make, path, validation, **arguments).seen == whole.seen[batches_before(path) :], path.name
+
+
+@pytest.mark.parametrize("drop_last", [True, False])
+def test_buckets_resume_from_any_checkpoint(image_file, tmp_path, drop_last):
+    make = partial(
+        load_buckets, image_file, batch_size=3, indices=range(10), order=OrderOption.RANDOM, drop_last=drop_last
+    )
+    whole = fit(make, callbacks=checkpoints(tmp_path), max_epochs=2).seen
+    assert whole == bare_loop(make(), 2)
+    for path in sorted(tmp_path.iterdir()):
+        if batches_before(path) <= len(make()) + 1:
+            assert fit(make, path, max_epochs=2).seen == whole[batches_before(path) :], path.name
 
 
 @pytest.mark.parametrize("saves_after_fit", [False, True])
