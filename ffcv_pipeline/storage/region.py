@@ -61,6 +61,14 @@ class BadSample(DatasetError):
         self.sample_id, self.problem = sample_id, problem
 
 
+class ChangedSample(DatasetError):
+    """A sample no longer has the size that was cached for it. It is not damaged, so `skip_bad` does not replace it."""
+
+    def __init__(self, message: str, sample_id: int = -1) -> None:
+        super().__init__(message)
+        self.sample_id = sample_id
+
+
 class EncodedBatch(NamedTuple):
     """What a dataset gives for some samples.
 

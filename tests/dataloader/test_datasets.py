@@ -302,3 +302,12 @@ def test_another_default_device_leaves_the_images_on_the_cpu(folder):
     with torch.device("meta"):  # It stands for a GPU.
         images, _ = next(iter(DataLoader(dataset, 4)))
     assert torch.equal(images, expected)
+
+
+def test_a_photo_that_was_resized_since_the_sizes_were_cached_comes_as_it_is_now(root, tmp_path):
+    dataset = ImageFolder(shutil.copytree(root, tmp_path / "photos"), T.ToTensor())
+    list(DataLoader(dataset))
+    dataset.loader(dataset.samples[3][0]).resize((77, 33)).save(dataset.samples[3][0])
+    loader = DataLoader(dataset)
+    assert loader.is_compiled
+    assert_alike(list(loader), list(data.DataLoader(dataset)))

@@ -19,7 +19,7 @@ from ...loader.engine.epoch import Batches
 from ...loader.engine.job import Epoch
 from ...loader.schedule import Batch
 from ...pipeline.draws import hash_key
-from ...storage.region import BadSample
+from ...storage.region import BadSample, ChangedSample
 from .compiled import Compiled, Part, pins_memory
 from .datasets import FolderLeaf, Leaf
 from .occurrences import ids_of, note_keys
@@ -45,7 +45,7 @@ class _Engine:
         while True:
             try:
                 outputs = () if self._batches is None else next(self._batches)
-            except BadSample as error:
+            except (BadSample, ChangedSample) as error:
                 if not self.part.asks_dataset or error.sample_id in self._bad:
                     raise
                 self.part.source.bad.add(error.sample_id)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._utils.machine import translate_resource_errors
-from ...errors import DatasetError, Error, SampleError
+from ...errors import Error, SampleError
 from ...fields import IntField, RGBImageField
 from ...fields.base import BuiltinField, ReadValue
 from ...fields.tied import TiedField
 from ...format.layout import MODE_JPEG, MODE_OTHER
-from ...storage.region import BadSample, EncodedBatch, Region
+from ...storage.region import BadSample, ChangedSample, EncodedBatch, Region
 from ...storage.remote.requests import for_each
 from ..listing import read
 from .images import Archives, Decoding, ImageList
@@ -181,9 +181,11 @@ class BatchBuilder:
             changed = np.any([table[member][ids] != rows[member] for member in members], axis=0)
             if slots := set(np.flatnonzero(changed).tolist()) - set(failures):
                 forget()
-                raise DatasetError(
-                    f"The {name} of {self.images.where(int(ids[min(slots)]))} has changed since the sizes in "
-                    f"{self.images.path} were noted. Open the dataset again, and they are read anew."
+                sample_id = int(ids[min(slots)])
+                raise ChangedSample(
+                    f"The {name} of {self.images.where(sample_id)} has changed since the sizes in "
+                    f"{self.images.path} were noted. Open the dataset again, and they are read anew.",
+                    sample_id,
                 )
 
 
