@@ -28,6 +28,10 @@ class Node:
         return self.step if isinstance(self.step, KernelStep) else None
 
     @property
+    def uses_workers(self) -> bool:
+        return self.step.uses_workers if isinstance(self.step, BatchStep) else self.kernel is not None
+
+    @property
     def after(self) -> State:
         return self.step.output
 

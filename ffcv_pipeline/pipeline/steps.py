@@ -62,11 +62,13 @@ class Step:
 class BatchStep(Step):
     """A function of the whole batch, which runs on the batch thread.
 
-    A view takes only microseconds and starts nothing on a device, so `next()` may do it.
+    A view takes only microseconds and starts nothing on a device, so `next()` may do it. With `uses_workers`, the
+    function hands most of its work to them, as a timed `Program`.
     """
 
     function: Callable[[Any, Context], Any]
     is_view: bool = False
+    uses_workers: bool = False
 
     def apply(self, batch: Any, context: Context) -> Any:
         return self.function(batch, context)

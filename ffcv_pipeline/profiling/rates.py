@@ -129,7 +129,7 @@ def time_stages(trial: Trial, workers: int, seconds: float) -> list[StageTime]:
             output=node.placement.output,
             name=_name_of(node),
             microseconds=spent[node] / samples[node] * 1e6,
-            runs_on="workers" if node.kernel else "one thread",
+            runs_on="workers" if node.uses_workers else "one thread",
             is_decoder=node.parent is None or _launches_decoding(node),
         )
         for node in sorted(+samples, key=lambda node: order[node.placement])

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ffcv_pipeline import Loader, imagenet_loader, profile
 from ffcv_pipeline.errors import ConfigError
-from ffcv_pipeline.fields import NDArrayField
+from ffcv_pipeline.fields import BoxesField, InstanceMasksField, NDArrayField, RGBImageField
 from ffcv_pipeline.fields.decoders import CenterCropRGBImageDecoder
 from ffcv_pipeline.loader import OrderOption
 from ffcv_pipeline.profiling import rates
@@ -48,6 +48,15 @@ def test_each_stage_is_listed_with_where_it_runs(image_file):
         ("IntDecoder", "one thread", True),
         ("Squeeze", "one thread", False),
     ]
+
+
+def test_instance_masks_are_charged_the_workers_time(tmp_path, monkeypatch):
+    fields = {"image": RGBImageField(), "boxes": BoxesField(), "instances": InstanceMasksField()}
+    path = write_samples(tmp_path / "f", fields, [(picture(0, 9, 9), [[0, 0, 9, 9]], np.ones((1, 9, 9), bool))] * 8)
+    monkeypatch.setattr(time, "perf_counter", lambda: 1.0)  # The workers have a clock of their own.
+    monkeypatch.setattr(rates, "rate", lambda trial, seconds, timer: list(trial.batches(timer)))
+    stages = {stage.name: stage for stage in rates.time_stages(rates.Trial.of_loader(Loader(path, 4)), 2, 1)}
+    assert stages["InstanceMasksDecoder"].runs_on == "workers" and stages["InstanceMasksDecoder"].microseconds > 0
 
 
 def test_time_is_charged_to_the_stage_that_spent_it(image_file, monkeypatch):

@@ -135,7 +135,7 @@ class InstanceMasksDecoder(Stage):
 
         def rebind(all_shared: Sequence[object]) -> Step:
             boxes = next((one for one in all_shared if isinstance(one, _LoadedBoxes) and one.go_with(column)), None)
-            return BatchStep(output, _InstanceBatches(column, boxes), reads_storage=True)
+            return BatchStep(output, _InstanceBatches(column, boxes), reads_storage=True, uses_workers=True)
 
         return replace(rebind(()), rebind=rebind)
 
@@ -169,7 +169,9 @@ class _InstanceBatches:
             raise context.encoded.sample_error(int(ids[slot]), f"has damaged masks in {column.name!r}")
 
         call = Call(instances.decode_instances, parameters, maps, recover)
-        program = Program([Instruction(call, Place(), Place.of_batch(kept))], len(ids), (block, kept, context.encoded))
+        program = Program(
+            [Instruction(call, Place(), Place.of_batch(kept))], len(ids), (block, kept, context.encoded), timed=True
+        )
         context.host.run(program)
         if program.failure:
             raise program.failure[1]

@@ -245,7 +245,10 @@ class _NodeHost(Host):
         self.workers, self._late_checks = epoch.spec.num_workers, late_checks
 
     def run(self, program: Program) -> None:
+        started = time.perf_counter()
         self._runner.run(program)
+        if self._epoch.timer and self._node.uses_workers:  # The workers' time counts, in place of the wait for them.
+            self._epoch.timer(self._node, program.nanoseconds.sum() / 1e9 - (time.perf_counter() - started), 0)
 
     def check_later(self, check: Callable[[], None]) -> None:
         self._late_checks.append(check)
