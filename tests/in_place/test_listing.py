@@ -109,3 +109,17 @@ def test_splits_and_datasets_in_a_list_or_pattern_do_not_become_classes(tmp_path
         assert Reader(source, no_labels=True).field_names == ["image"]
     assert Reader(["day1", "day1"]).class_names == Reader("day1/*").class_names == ["a", "b", "c"]
     assert Reader("day1/a/*.jpg").field_names == ["image"]
+
+
+def test_a_pattern_of_files_is_read_as_carefully_as_their_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    class_folders(tmp_path / "photos", 3)
+    photo = next(tmp_path.glob("photos/a/*.jpg")).read_bytes()
+    for parts in (("images", "masks"), ("train", "trainannot"), ("batch_1", "batch_2")):
+        for part in parts:
+            put(tmp_path / parts[1] / part / "0.jpg", photo)
+        with pytest.raises(DatasetError, match=r"not (a class|classes)"):
+            Reader(f"{parts[1]}/*/*.jpg")
+    put(tmp_path / "captioned/0.jpg", photo)
+    put(tmp_path / "captioned/0.txt", b"A cat")
+    assert Reader("captioned/*")[0][1:] == ("A cat",)

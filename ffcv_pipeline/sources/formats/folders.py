@@ -29,10 +29,14 @@ _DOCUMENTS = (".txt", ".md", ".csv", ".json", ".yaml", ".yml", ".xml", ".py", ".
 
 def detect(location: Location, options: Options) -> Match | None:
     folders = files.image_folders(location)
-    has_classes = bool(folders) or any("/" in name for name in location.images)
+    of_named_images = sorted({name.partition("/")[0] for name in location.images if "/" in name})
+    would_be_classes = [*dict.fromkeys([*folders, *(location.path / name for name in of_named_images)])]
+    has_classes = bool(would_be_classes)
     if not (has_classes or location.images):
         return None
-    doubt = None if options.format else _why_not_classes(location, folders) or _why_not_selected_classes(location)
+    doubt = (
+        None if options.format else _why_not_classes(location, would_be_classes) or _why_not_selected_classes(location)
+    )
     is_whole_split = location.split and not location.files and not any(map(files.is_generic, folders))
     priority = Priority.FILES if (len(folders) > 1 or (folders and is_whole_split)) and not doubt else Priority.FALLBACK
     if options.no_labels:
@@ -157,12 +161,15 @@ def _scan_each(location: Location) -> dict[str, files.Scan]:
     for name in location.images:
         named[name.partition("/")[0] if "/" in name else ""].append(name)
     listed = {folder: files.Scan(Names.pack(images), [], [], [], []) for folder, images in named.items()}
+    listed[""] = listed[""]._replace(others=[name for name in location.files if name.endswith(".txt")])  # captions
     return dict(sorted((listed | scans).items()))
 
 
 def _why_not_classes(location: Location, folders: list[Path]) -> str | None:
     """Splits, or the images beside their annotations, would otherwise pass for classes."""
-    if _look_like_splits(path.name for path in folders):
+    # `freight_train` and `steam_train` mention one split between them, where splits would mention two.
+    mentioned = [_splits_in(path.name) for path in folders]
+    if all(mentioned) and len(set().union(*mentioned)) > 1:
         listed = format_list(path.name for path in folders)
         masks = ", and its masks as --masks" if any(_ABOUT_IMAGES.search(path.name) for path in folders) else ""
         return f"The folders in {location.path} look like splits, not classes: {listed}. Give one as the source{masks}."
@@ -198,9 +205,6 @@ def _why_not_selected_classes(location: Location) -> str | None:
     """What a list or a pattern names may be several datasets, each with its own class folders."""
     if not location.is_selection:
         return None
-    tops = sorted({name.partition("/")[0] for name in location.images if "/" in name})
-    if _look_like_splits(tops):
-        return f"The images are in folders that look like splits, not classes: {format_list(tops)}. Name those of one."
     if any(name.count("/") == 1 for name in location.images):
         return None
     pairs = {tuple(name.split("/", 2)[:2]) for name in location.images if "/" in name}
@@ -215,12 +219,6 @@ def _why_not_selected_classes(location: Location) -> str | None:
         f"The folders {format_list(sorted({top for top, _ in pairs}))} in {location.path} look like datasets, not "
         f"classes, as they share the subfolders {format_list(shared)}. Give one of them, or list all images in a table."
     )
-
-
-def _look_like_splits(folders: Iterable[str]) -> bool:
-    """`freight_train` and `steam_train` mention one split between them, where splits would mention two."""
-    mentioned = [*map(_splits_in, folders)]
-    return all(mentioned) and len(set().union(*mentioned)) > 1
 
 
 def _is_a_part(folder: Path, location: Location) -> bool:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,9 @@ def evaluate(
     """
     if csv_path:
         check_csv_path(csv_path)
-    inspect = partial(inspect_datasets, labelling="ignored" if no_labels else "optional", **options)
+    inspect: Callable[[Config], Datasets] = partial(
+        inspect_datasets, labelling="ignored" if no_labels else "optional", **options
+    )
     with handlers_restored(), translate_resource_errors("validating"):
         if count := ranks_to_start(config, inspect):
             return start_ranks(config, count, ["-m", "ffcv_pipeline", *command])
