@@ -33,7 +33,7 @@ test-gpu: dev
 	$(BIN)/pytest -m gpu
 
 bench: dev ffcv
-	$(INSTALL) --quiet nvidia-dali-cuda130 litdata
+	$(INSTALL) --quiet nvidia-dali-cuda130 litdata turboloader
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # It asks every time, because an environment is often made on a login node and then used on a GPU.
