@@ -26,6 +26,10 @@ _INTERNAL = (
     "shared_members",
     "arrange",
     "count_repeats",
+    "prepare",
+    "shrunk_size",
+    "to_rgb",
+    "third_column_is_visibility",
 )
 _INTRODUCTION = """\
 # API reference

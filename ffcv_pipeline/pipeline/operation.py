@@ -13,7 +13,7 @@ __all__ = ["AllocationQuery", "Operation", "State"]
 
 
 class _LateMetadata:
-    """For images that are loaded in place, the metadata is worked out only if an operation looks at it."""
+    """The field's metadata. For images that are loaded in place, it is worked out only if an operation looks at it."""
 
     def __get__(self, operation: Any, owner: Any = None) -> Any:
         column = getattr(operation, "unsaved_column", None)

@@ -152,7 +152,7 @@ def detection_loader(
     pipelines["way back to the source"] = PipelineSpec(image, SourceDecoder(reader))
     defaults: dict[str, Any] = {"order": OrderOption.RANDOM} if train else {"drop_last": False, "pad": False}
     loader = DetectionLoader(reader, batch_size, pipelines=pipelines, **defaults | loader_arguments)
-    loader._fields = fields  # noqa: SLF001
+    loader._fields = fields
     return loader
 
 
