@@ -87,9 +87,9 @@ class Loader(Sampling):
         cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_bytes: int | None = None,
         decode_on: str = "cpu",
-        **refused: Never,
+        **_refused: Never,
     ) -> None:
-        for name in refused:
+        for name in _refused:
             is_for_source = name in Options.__dataclass_fields__
             hint = f". It is an option of Reader: Loader(Reader(source, {name}=...), ...)" if is_for_source else ""
             raise TypeError(f"Loader got an unexpected keyword argument {name!r}{hint}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DatasetError
 from ..reader import Reader
+from ..sources.in_place.dataset import InPlaceDataset
 
 _PROBES = 16
 _THUMBNAIL = (32, 32)
@@ -26,7 +27,9 @@ def check_overlap(training: Reader, validation: Reader) -> None:
 
 
 def _share_in_training(training: Reader, validation: Reader) -> float:
-    """Two splits may both have a `cat/0.jpg`, so equal paths count only as far as a sample of them look the same."""
+    """Two sources may both have a `train/cat/0.jpg`, so equal paths count only as far as some of them look the same."""
+    if len({_source_folder(training), _source_folder(validation)} - {None}) > 1:
+        return 0
     # A sample that was stored without a path has its number for a name.
     wanted = {name: number for number, name in enumerate(validation.dataset.names) if name != str(number)}
     if 2 * len(wanted) <= len(validation):
@@ -37,6 +40,13 @@ def _share_in_training(training: Reader, validation: Reader) -> float:
     probes = list(twins)[:: -(-len(twins) // _PROBES)]
     differences = [np.abs(_thumbnail(validation, one) - _thumbnail(training, twins[one])).mean() for one in probes]
     return len(twins) / len(validation) * float(np.mean(np.less(differences, _MAX_DIFFERENCE)))
+
+
+def _source_folder(reader: Reader) -> str | None:
+    """Where the samples' names start from. Files of earlier releases do not say."""
+    if isinstance(reader.dataset, InPlaceDataset):
+        return reader.dataset.images.source_folder
+    return reader.settings.get("source_folder")
 
 
 def _thumbnail(reader: Reader, number: int) -> np.ndarray:

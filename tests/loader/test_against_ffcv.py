@@ -103,8 +103,12 @@ def write(package, path):
 
 
 def load(package, path):
-    decoder = find(package, ".fields.decoders", "CenterCropRGBImageDecoder")((48, 40), 0.9)
-    pipelines = {"photo": [decoder, find(package, ".transforms", "ToTensor")()]}
+    class Stretching(find(package, ".fields.decoders", "CenterCropRGBImageDecoder")):
+        """As FFCV's own does when it is not square."""
+
+        get_crop_generator = staticmethod(find(package, ".fields.rgb_image", "get_center_crop"))
+
+    pipelines = {"photo": [Stretching((48, 40), 0.9), find(package, ".transforms", "ToTensor")()]}
     loader = package.Loader(str(path), 8, num_workers=1, pipelines=pipelines, drop_last=False)
     assert len(loader) == 3
     return [

@@ -52,7 +52,9 @@ def test_a_new_run_is_refused_if_it_would_validate_on_its_training_images(traine
         assert f"100% of the images in {leaked}" in message and "--data.allow_overlap=1" in message
     trainer.interrupt(1, data__val_dataset=copy, data__allow_overlap=1)
     assert "Resuming" in trainer.run(data__val_dataset=copy).out
-    for allowed in (trainer.train_file, converted(write_folder(tmp_path / "others", 100), "others.ffcv")):
+    assert f"100% of the images in {pets}" in trainer.refusal(data__val_dataset=pets, logging__run_name="none")
+    same_paths, other_paths = write_folder(tmp_path / "others/pets", 100), write_folder(tmp_path / "held_out", 0)
+    for allowed in (trainer.train_file, converted(same_paths, "others.ffcv"), converted(other_paths, "val.ffcv")):
         trainer.run(data__val_dataset=allowed, training__epochs=1, logging__run_name="none")
 
 

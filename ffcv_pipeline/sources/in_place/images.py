@@ -53,6 +53,7 @@ class ImageList:
         where: A sample's image as a user would look for it.
         sizes: Each image's bytes, if those are known.
         settings: What else describes the samples, in plain values. It is a part of the fingerprint.
+        source_folder: The last part of the path that the names start from. Renaming it changes no fingerprint.
         notes: What the user should know about the listing. Those that start with "Warning: " need their attention.
     """
 
@@ -67,6 +68,7 @@ class ImageList:
     sizes: np.ndarray | None = None
     is_remote: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
+    source_folder: str | None = None
     notes: Sequence[str] = ()
     image_ids: Sequence[int | str] | None = None
     category_ids: list[int | str | None] | None = None

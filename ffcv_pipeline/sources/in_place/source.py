@@ -96,6 +96,7 @@ def list_images(source: list[str], given_options: Mapping[str, Any], title: str)
         is_remote=urls is not None,
         settings={"format": samples.format, "split": samples.split, "upright": samples.upright}
         | samples.options.rendering_settings(),
+        source_folder=images.origin,
         notes=samples.notes,
         image_ids=samples.image_ids and [samples.image_ids[index] for index in chosen.tolist()],
         category_ids=samples.category_ids,
