@@ -13,11 +13,9 @@ __all__ = ["AllocationQuery", "Operation", "State"]
 
 
 class _LateMetadata:
-    """The field's metadata. For images that are loaded in place, it is worked out only if an operation looks at it."""
+    """For images in place, the metadata is worked out only if an operation looks at it. :meta private:"""
 
     def __get__(self, operation: Any, owner: Any = None) -> Any:
-        if operation is None:
-            return self
         column = getattr(operation, "unsaved_column", None)
         return column and column.value.metadata
 
