@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -30,6 +31,11 @@ def pytest_make_collect_report(collector):
         if absent and absent[1] not in ("ffcv_pipeline", "tests", "benchmarks"):
             report.outcome, report.longrepr = "skipped", (str(collector.path), 1, f"{absent[1]} is not installed")
     return report
+
+
+def pytest_collection_finish():
+    """The libraries have made millions of objects, which each full collection would visit, also in forked workers."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -146,6 +146,7 @@ def test_a_fresh_checkout_is_set_up_once(tmp_path, imagenet, bare_path):
     assert len(Reader(tmp_path / "data/train_500_1_90.ffcv")) == len(TRAIN)
 
 
+@pytest.mark.slow  # It starts an interpreter for each of twenty commands.
 def test_the_commands_in_the_docs(tmp_path, imagenet):
     text = (CHECKOUT / "docs/converting.md").read_text()
     blocks = re.findall(r"```bash\n(.*?)```", text, re.DOTALL)

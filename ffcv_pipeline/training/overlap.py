@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import DatasetError
 from ..reader import Reader
 from ..sources.in_place.dataset import InPlaceDataset
+from ..sources.names import mentions
 
 _PROBES = 16
 _THUMBNAIL = (32, 32)
@@ -28,8 +29,8 @@ def check_overlap(training: Reader, validation: Reader) -> None:
 
 def _share_in_training(training: Reader, validation: Reader) -> float:
     """Two sources may both have a `train/cat/0.jpg`, so equal paths count only as far as some of them look the same."""
-    if len({_source_folder(training), _source_folder(validation)} - {None}) > 1:
-        return 0
+    if mentions(_source_folder(training), "train") and mentions(_source_folder(validation), "val"):
+        return 0  # train/cat/0.jpg and val/cat/0.jpg are different paths, which the samples' names alone do not show.
     # A sample that was stored without a path has its number for a name.
     wanted = {name: number for number, name in enumerate(validation.dataset.names) if name != str(number)}
     if 2 * len(wanted) <= len(validation):
@@ -42,11 +43,11 @@ def _share_in_training(training: Reader, validation: Reader) -> float:
     return len(twins) / len(validation) * float(np.mean(np.less(differences, _MAX_DIFFERENCE)))
 
 
-def _source_folder(reader: Reader) -> str | None:
+def _source_folder(reader: Reader) -> str:
     """Where the samples' names start from. Files of earlier releases do not say."""
     if isinstance(reader.dataset, InPlaceDataset):
         return reader.dataset.images.source_folder
-    return reader.settings.get("source_folder")
+    return reader.settings.get("source_folder", "")
 
 
 def _thumbnail(reader: Reader, number: int) -> np.ndarray:

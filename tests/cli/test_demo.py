@@ -2,10 +2,13 @@
 
 import sys
 
+import pytest
+
 from ffcv_pipeline.cli.sample_images import generate
 from tests.training.helpers import cli, finish
 
 
+@pytest.mark.slow
 def test_the_demo_goes_from_nothing_to_a_trained_model(tmp_path):
     small = ["--model.arch=shufflenet_v2_x0_5", "--dist.world_size=1", "--training.epochs=3", "--lr.lr=3e-3"]
     status, output = finish([sys.executable, "-m", "ffcv_pipeline", "demo", "--folder", str(tmp_path), *small])

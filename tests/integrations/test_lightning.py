@@ -177,6 +177,7 @@ def test_a_resolution_set_as_an_epoch_starts_holds_for_that_epoch(image_file):
     assert sides == [4, 4, 4, 5, 5, 5]
 
 
+@pytest.mark.slow
 def test_spawned_ranks_resume_from_an_epochs_last_step(image_file, tmp_path):
     """One rank of 4 wrote the checkpoint, and two of 2 go on. Their loader was made before they existed."""
     fit(partial(load, image_file), callbacks=checkpoints(tmp_path), max_epochs=1)

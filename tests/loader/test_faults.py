@@ -162,6 +162,7 @@ assert child.exitcode == 0 and len(list(running)) == 12
 
 
 @pytest.mark.parametrize("layer", ["workqueue", "default"])
+@pytest.mark.slow  # A new interpreter for each of Numba's threading layers.
 def test_parallel_operations_beside_each_other_and_forks(image_file, monkeypatch, layer):
     monkeypatch.setenv("NUMBA_THREADING_LAYER", layer)
     process = start(TOGETHER, image_file)
@@ -186,6 +187,7 @@ print(torch.get_num_threads())
 
 
 @pytest.mark.parametrize(("layer", "stage"), [("tbb", "ParallelInvert"), ("tbb", "Jitted"), ("omp", "ParallelInvert")])
+@pytest.mark.slow  # A new interpreter for each of Numba's threading layers.
 def test_a_parallel_operation_leaves_forks_and_torchs_threads_alone(image_file, monkeypatch, layer, stage):
     monkeypatch.setenv("NUMBA_THREADING_LAYER", layer)
     monkeypatch.setenv("NUMBA_NUM_THREADS", "2")

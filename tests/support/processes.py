@@ -5,6 +5,7 @@ or about a variable that torch or Numba reads on import.
 """
 
 import atexit
+import gc
 import multiprocessing
 import os
 import runpy
@@ -80,6 +81,7 @@ def run_python(*arguments, timeout=None, **options):
 
 
 def _run(arguments, environment, folder, stdout, stderr):
+    gc.freeze()  # A collection would copy every page of the server's objects.
     for descriptor, pipe in enumerate((stdout, stderr), 1):
         os.dup2(pipe.fileno(), descriptor)
     os.environ.clear()

@@ -93,7 +93,7 @@ print("Checked")
 """
 
 
-@pytest.mark.parametrize("launcher", ["train", "external"])
+@pytest.mark.parametrize("launcher", [pytest.param("train", marks=pytest.mark.slow), "external"])
 def test_a_model_and_a_callback_on_two_ranks(trainer, config, tmp_path, launcher):
     config |= {"training.epochs": 2, "training.ema_decay": 0.5, "training.optimizer": "lamb", "lr.lr": 0.01}
     config |= {"training.distributed": 1, "dist.world_size": 2, "dist.port": 0}

@@ -53,9 +53,10 @@ def test_a_new_run_is_refused_if_it_would_validate_on_its_training_images(traine
     trainer.interrupt(1, data__val_dataset=copy, data__allow_overlap=1)
     assert "Resuming" in trainer.run(data__val_dataset=copy).out
     assert f"100% of the images in {pets}" in trainer.refusal(data__val_dataset=pets, logging__run_name="none")
-    same_paths, other_paths = write_folder(tmp_path / "others/pets", 100), write_folder(tmp_path / "held_out", 0)
-    for allowed in (trainer.train_file, converted(same_paths, "others.ffcv"), converted(other_paths, "val.ffcv")):
+    for allowed in (trainer.train_file, converted(write_folder(tmp_path / "others", 100), "others.ffcv")):
         trainer.run(data__val_dataset=allowed, training__epochs=1, logging__run_name="none")
+    trainer.train_file = converted(write_folder(tmp_path / "set/train", 0), "split.ffcv")
+    trainer.run(data__val_dataset=write_folder(tmp_path / "set/val", 0), training__epochs=1, logging__run_name="none")
 
 
 def test_a_flipped_bit_is_found_unless_verify_is_0(trainer, tmp_path):

@@ -30,7 +30,11 @@ class Flip(SampleStage):
 
     @staticmethod
     def apply(source, target, flips):
-        target[:] = source[:, ::-1] if flips else source
+        height, width, channels = source.shape
+        for y in range(height):
+            for x in range(width):
+                for channel in range(channels):
+                    target[y, x, channel] = source[y, width - 1 - x if flips else x, channel]
 
 
 class Window(SampleStage):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import xxhash
 
@@ -32,6 +33,7 @@ def digests(folder):
     return [xxhash.xxh3_64_hexdigest(result.tobytes()) for result in results]
 
 
+@pytest.mark.slow
 def test_a_generic_cpu_with_bounds_checks_gives_the_same_pixels(tmp_path):
     script = f"from tests.transforms.test_portability import digests; print(*digests({str(tmp_path)!r}))"
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_BOUNDSCHECK": "1"}

@@ -68,7 +68,7 @@ class ImageList:
     sizes: np.ndarray | None = None
     is_remote: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
-    source_folder: str | None = None
+    source_folder: str = ""
     notes: Sequence[str] = ()
     image_ids: Sequence[int | str] | None = None
     category_ids: list[int | str | None] | None = None
