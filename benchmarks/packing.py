@@ -37,4 +37,4 @@ def run(data, rounds):
     for side in (160, 224):
         loader = Library("ffcv_pipeline").training(path, side, num_workers=1, indices=indices)
         rates = alternate({"ours": steady_rate(Packing(loader)), PEER: steady_rate(loader)}, rounds)
-        compare(f"packing for the GPU, {side} px, one worker (target: 8)", rates, PEER)
+        compare(f"packing for the GPU, {side} px, one worker", rates, PEER)

@@ -12,6 +12,7 @@ from benchmarks.rounds import COMPARISON, alternate, compare, header, row, sprea
 _CPU_SECONDS = f"""
 import os, sys, time
 from pathlib import Path
+from ffcv_pipeline.convert.conversion import Conversion, Settings
 from ffcv_pipeline.sources.samples import open_source
 
 samples = open_source(Path(sys.argv[1]), {WORKERS}, split="train")
