@@ -178,10 +178,12 @@ class Jitted(ParallelInvert):
         return numba.njit(parallel=True)(super().generate_code())
 
 torch.set_num_threads(1)
-list(augmenting(path, 4, globals()[sys.argv[2]]()))
-if not os.fork():
-    os._exit(0)
-os.wait()
+loader = augmenting(path, 4, globals()[sys.argv[2]]())
+for _ in range(100):  # Each fork races with the end of the epoch's threads.
+    list(loader)
+    if not os.fork():
+        os._exit(0)
+    os.wait()
 print(torch.get_num_threads())
 """
 

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import os
 import threading
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from ...pipeline.program import Pipe, Program, Worker
 from .job import Job, Runner
 
 _WAKE = 1  # For the batch thread, in place of a finished program's address.
+_SECONDS_TO_EXIT = 1e-4
 _SECONDS_TO_STOP = 1  # Only a user's stage takes longer. It is left to finish by itself.
 
 
@@ -77,6 +79,9 @@ class Threads:
             self._running.clear()
             self._to_workers.close()
             self._to_batch_thread.close()
+            # `join` returns before a thread's destructors have run. Until TBB's has, it cannot prepare for a fork.
+            while os.path.exists(f"/proc/self/task/{self._threads[-1].native_id}") and time.monotonic() < deadline:
+                time.sleep(_SECONDS_TO_EXIT)
         elif threading.main_thread().is_alive():
             atexit.register(_interrupt, self._threads[-1])
         else:
